@@ -1,0 +1,41 @@
+# Each target sets up the environment that it needs.
+PYTHON ?= python3
+BIN := .venv/bin
+
+PACKAGES_pipecat-old := 'pipecat-ai[openai]==1.12.0'
+PACKAGES_pipecat := 'pipecat-ai[openai]>=1.15'
+PACKAGES_livekit := 'livekit-agents[openai]>=1.8'
+PACKAGES_model := torch==2.13.0 'transformers[serving]' requests
+PACKAGES_litellm := 'litellm[proxy]' prometheus-client
+REAL := $(foreach name,pipecat-old pipecat livekit model,.venv-$(name)/ready)
+
+.PHONY: demo test test-real lint
+
+demo: .venv/ready
+	$(BIN)/firstword demo
+
+test: .venv/ready-dev
+	$(BIN)/pytest
+
+test-real: .venv/ready-dev $(REAL)
+	$(BIN)/pytest -m real
+
+lint: .venv/ready-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/ready: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON=")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+.venv/ready-dev: .venv/ready
+	$(BIN)/pip install -q -e '.[dev]'
+	@touch $@
+
+.venv-%/ready:
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install -q $(PACKAGES_$*)
+	@touch $@

@@ -1,0 +1,44 @@
+# firstword's settings, at their defaults. Only `upstreams` is required; docs/config.md has the details.
+# ${VAR} in a value reads the environment. Durations need a unit: 700ms, 2s, 5m.
+
+listen: 127.0.0.1:8080        # where agents connect
+admin_listen: null            # HOST:PORT for metrics and the page; 127.0.0.1:9464 when client_keys is set
+client_keys: []               # when set, agents must present one of these, and the proxy holds the real keys
+
+upstreams:                    # the first is served at /v1, and each at /NAME/v1
+  openai:
+    base_url: https://api.openai.com/v1   # the provider's URL, without /chat/completions
+    api_key: null             # such as ${OPENAI_API_KEY}; needs client_keys. Unset, the agent's key passes
+    api_key_header: null      # authorization, x-api-key or api-key; unset, the provider's usual one
+    agent: null               # the agent label, for platforms that can set a URL but no header
+    budget: null              # this upstream's own budget
+    backup: null              # a second model to race a slow reply: see docs/backup.md
+    warm_connections: 0       # idle connections to keep open
+  groq:
+    base_url: https://api.groq.com/openai/v1
+  anthropic:
+    base_url: https://api.anthropic.com/v1
+
+repair: true                  # make \uXXXX in tool results readable; false only counts them
+budget: 700ms                 # a first answer later than this is late
+stall_after: 2s               # silence within a reply for longer than this is a stall
+phrase_min_chars: 0           # the shortest first phrase; 20 matches LiveKit
+
+timeouts:
+  request: 30s                # for the agent to finish sending
+  connect: 5s                 # for DNS, TCP and TLS together
+  idle: 600s                  # with no byte at all from the provider
+  first_answer: null          # end a stream that has given no answer by then
+  stall: null                 # end a stream whose output has stopped for this long
+  drain_delay: 0s             # on SIGTERM, keep serving this long while unready
+  drain: 30s                  # then give streams in progress this long
+
+limits:
+  request_bytes: 32MiB        # one body; more gets 413
+  buffered_bytes: 512MiB      # all bodies together; more gets 503
+  in_flight: 4096             # requests at once; more get 503
+  label_sets: 50              # upstream, model and agent combinations; more count as "other"
+
+buckets: null                 # edges of the first-* histograms, as a list of durations
+records: null                 # a file for the JSON records; unset, standard output
+capture: null                 # keep exact requests and replies: see docs/capture.md

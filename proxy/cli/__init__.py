@@ -1,0 +1,28 @@
+"""The `firstword` command. Each subcommand is a module here, imported only when it is needed."""
+
+from importlib import import_module
+
+import click
+
+from proxy import __version__
+
+_COMMANDS = ("serve", "demo", "check")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(import_module(f"proxy.cli.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="firstword", message="%(prog)s %(version)s")
+def main() -> None:
+    """See how long a voice agent's callers wait for the model, and why.
+
+    \b
+    Try it with no key:  firstword demo
+    Use it:              firstword serve --upstream https://api.openai.com/v1
+    """

@@ -1,0 +1,38 @@
+import asyncio
+
+import click
+
+from proxy.cli.options import ADDRESS
+from proxy.cli.running import announce, run, stop_signal
+from proxy.lab.callers import make_calls
+from proxy.lab.provider import demo_config, simulated_provider
+from proxy.relay.server import Server
+from proxy.units import Address
+
+
+@click.command()
+@click.option("--listen", type=ADDRESS, default="127.0.0.1:8080", show_default=True, help="Where to serve.")
+@click.option("--admin-listen", type=ADDRESS, help="Serve metrics and the page here instead.")
+@click.option("--calls", type=click.IntRange(1, 500), default=12, show_default=True, help="Calls at a time.")
+def demo(listen: Address, admin_listen: Address | None, calls: int) -> None:
+    """Run simulated phone calls through the real proxy.
+
+    It needs no key and no network, and runs until Ctrl-C.
+    """
+    run(_demo(listen, admin_listen, calls))
+
+
+async def _demo(listen: Address, admin_listen: Address | None, calls: int) -> None:
+    async with simulated_provider() as provider_url:
+        server = Server(demo_config(provider_url, listen, admin_listen), simulated=True)
+        stop = stop_signal(server)
+        async with server:
+            click.echo(
+                "Demo: the provider and the calls are SIMULATED; the proxy is real. Ctrl-C stops it.",
+                err=True,
+            )
+            announce(server)
+            traffic = asyncio.create_task(make_calls(server.address.url, calls))
+            await stop.wait()
+            traffic.cancel()
+            await asyncio.wait([traffic])

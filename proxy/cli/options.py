@@ -1,0 +1,56 @@
+"""What the commands share: kinds of argument, and finding the config."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from proxy import config_file
+from proxy.config import Config, Conflict, Upstream, base_url
+from proxy.units import Address, address
+
+DEFAULT_CONFIG = Path("config.yaml")
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+ADDRESS = Parsed("HOST:PORT", address)
+
+config_option = click.option("--config", "file", type=FILE, help="The config file.  [default: ./config.yaml]")
+upstream_option = click.option(
+    "--upstream",
+    type=Parsed("URL", base_url),
+    help="A provider's base URL. It replaces the file's upstreams.",
+)
+
+
+def load_config(
+    file: Path | None, upstream: str | None = None, listen: Address | None = None, *, serving: bool = True
+) -> Config:
+    flags: dict[str, Any] = {"listen": listen} if listen else {}
+    if upstream:
+        flags["upstreams"] = {"default": Upstream(upstream)}
+    if not file and not upstream and not DEFAULT_CONFIG.exists():
+        raise BadInput("there is no ./config.yaml; name a file with --config, or a provider with --upstream URL")
+    try:
+        if upstream and not file:
+            return Config(**flags)
+        return config_file.load(file or DEFAULT_CONFIG, flags, serving=serving)
+    except (config_file.ConfigError, Conflict) as error:
+        raise BadInput(str(error)) from None

@@ -1,0 +1,51 @@
+"""What `serve` and `demo` share: the loop, signals and the opening lines."""
+
+import asyncio
+import gc
+import signal
+from collections.abc import Coroutine
+from typing import Any
+
+import click
+import uvloop
+
+from proxy import __version__
+from proxy.export.lines import CannotWrite
+from proxy.export.log import messages_to_stderr
+from proxy.relay.listener import CannotListen, raise_descriptor_limit
+from proxy.relay.routes import base_urls
+from proxy.relay.server import Server
+
+
+def run(main: Coroutine[Any, Any, None]) -> None:
+    raise_descriptor_limit()
+    # Fewer and shorter collections: each one pauses every stream.
+    gc.freeze()
+    gc.set_threshold(10_000, 20, 20)
+    try:
+        with messages_to_stderr():
+            uvloop.run(main)
+    except (CannotListen, CannotWrite) as error:
+        raise click.ClickException(str(error)) from None
+
+
+def stop_signal(server: Server) -> asyncio.Event:
+    """Set by SIGTERM or Ctrl-C. A second Ctrl-C cuts draining short."""
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTERM, stop.set)
+    loop.add_signal_handler(signal.SIGINT, lambda: (server.hurry if stop.is_set() else stop).set())
+    return stop
+
+
+def announce(server: Server) -> None:
+    config, admin = server.gateway.config, server.admin_address.url
+    routes = base_urls(config, server.address.url)
+    width = max(len(url) for url, _ in routes)
+    lines = [
+        f"firstword {__version__} is ready. Set your agent's base_url to:",
+        *(f"  {url:<{width}}  ->  {target}" for url, target in routes),
+        f"Metrics:    {admin}/metrics",
+        f"Records:    {config.records or 'standard output'}",
+        *(f"Warning: {warning}" for warning in config.warnings()),
+    ]
+    click.echo("\n".join(lines), err=True)

@@ -1,0 +1,58 @@
+import asyncio
+import signal
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import click
+import structlog
+
+from proxy.cli.options import ADDRESS, BadInput, config_option, load_config, upstream_option
+from proxy.cli.running import announce, run, stop_signal
+from proxy.config import Config
+from proxy.export.lines import CannotWrite
+from proxy.relay.server import Server
+from proxy.units import Address
+
+log = structlog.get_logger()
+
+
+@click.command()
+@config_option
+@upstream_option
+@click.option("--listen", type=ADDRESS, help="Where agents connect.  [default: 127.0.0.1:8080]")
+def serve(file: Path | None, upstream: str | None, listen: Address | None) -> None:
+    """Run the proxy.
+
+    Flags win over the file. With --upstream alone, no file is read.
+    SIGHUP reloads the config; SIGTERM and Ctrl-C let streams finish first.
+    """
+    load = partial(load_config, file, upstream, listen)
+    run(_serve(load(), load))
+
+
+async def _serve(config: Config, load: Callable[[], Config]) -> None:
+    server = Server(config)
+    stop = stop_signal(server)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, _reload, server, load)
+    async with server:
+        announce(server)
+        await stop.wait()
+        log.info("draining", in_flight=server.gateway.admission.in_flight)
+
+
+def _reload(server: Server, load: Callable[[], Config]) -> None:
+    gateway = server.gateway
+    try:
+        config = gateway.config
+        try:
+            config = load()
+        finally:  # a rotated file is reopened even if the config is bad
+            gateway.recorder.log.reopen(config.records)
+    except (BadInput, CannotWrite) as error:
+        gateway.metrics.reloads.labels("failed").inc()
+        log.error("config not reloaded; the old one stays", problem=str(error))
+    else:
+        server.reload(config)
+        gateway.metrics.reloads.labels("ok").inc()
+        log.info("config reloaded")

@@ -1,0 +1,118 @@
+"""The demo's simulated phone calls, with the habits and mistakes of real agents."""
+
+import asyncio
+import json
+import random
+from contextlib import suppress
+from datetime import UTC, datetime
+from itertools import cycle
+from typing import Any, NamedTuple
+
+import aiohttp
+
+from proxy.lab.clinic import LINES, TOOLS, system_prompt
+from proxy.watch.timeline import Timeline
+from proxy.watch.watcher import Watcher
+
+
+class Agent(NamedTuple):
+    name: str
+    model: str
+    language: str
+    clock_in_prompt: bool = False
+    late_results: bool = False
+
+
+AGENTS = (
+    Agent("front-desk", "sim-fast", "en"),
+    Agent("front-desk", "sim-fast", "hi"),
+    Agent("bookings", "sim-large", "hi", late_results=True),
+    Agent("bookings", "sim-large", "en", clock_in_prompt=True),
+    Agent("front-desk", "sim-fast", "hi"),
+    Agent("triage", "sim-reasoning", "en"),
+)
+_BARGE_INS = 0.08
+
+
+async def make_calls(proxy_url: str, at_a_time: int) -> None:
+    async def line(agent: Agent) -> None:
+        while True:
+            await asyncio.sleep(random.uniform(0, 1.5))
+            await _Call(session, agent).hold()
+
+    connector = aiohttp.TCPConnector(limit=0)
+    async with aiohttp.ClientSession(proxy_url, connector=connector) as session, asyncio.TaskGroup() as lines:
+        for agent, _ in zip(cycle(AGENTS), range(at_a_time)):
+            lines.create_task(line(agent))
+
+
+class _Call:
+    def __init__(self, session: aiohttp.ClientSession, agent: Agent) -> None:
+        self._session = session
+        self._agent = agent
+        self._lines = LINES[agent.language]
+        self._prompt = system_prompt(random.randint(1, 6))
+        self._history: list[dict[str, Any]] = []
+        self._headers = {
+            "x-firstword-agent": agent.name,
+            "x-firstword-language": agent.language,
+            "x-firstword-call-id": f"simulated-{random.getrandbits(24):06x}",
+        }
+
+    async def hold(self) -> None:
+        questions = random.sample(self._lines.questions, random.randint(2, 4))
+        questions.insert(random.randint(0, 2), self._lines.wants_slot)
+        for question in questions:
+            self._history.append({"role": "user", "content": question})
+            reply = await self._ask()
+            if reply.tool_calls and reply.finished:
+                await self._run_tool(reply)
+                reply = await self._ask()
+            if reply.words:
+                self._history.append({"role": "assistant", "content": "".join(reply.words)})
+            await asyncio.sleep(random.uniform(0.8, 2.5))
+
+    async def _run_tool(self, reply: Timeline) -> None:
+        call, call_id = reply.tool_calls[0], f"call_{len(self._history)}"
+        function = {"name": call.name, "arguments": call.arguments}
+        result = json.dumps({"slots": [self._lines.slots] * 3})  # escaped, as json.dumps leaves it
+        await asyncio.sleep(random.uniform(0.15, 0.6))
+        self._history += [
+            {"role": "assistant", "tool_calls": [{"id": call_id, "type": "function", "function": function}]},
+            {
+                "role": "tool",
+                "tool_call_id": call_id,
+                "content": "running" if self._agent.late_results else result,
+            },
+        ]
+        if self._agent.late_results:
+            late = {"type": "async_tool", "status": "finished", "tool_call_id": call_id, "result": result}
+            self._history.append({"role": "developer", "content": json.dumps(late)})
+
+    async def _ask(self) -> Timeline:
+        clock = f"It is {datetime.now(UTC):%H:%M:%S.%f}. " if self._agent.clock_in_prompt else ""
+        body = {
+            "model": self._agent.model,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            "tools": TOOLS,
+            "messages": [{"role": "system", "content": clock + self._prompt}, *self._history],
+        }
+        reply = await self._listen(body)
+        if reply.status != 200:
+            await asyncio.sleep(0.5)  # as SDKs do before they retry
+            reply = await self._listen(body)
+        return reply
+
+    async def _listen(self, body: dict[str, Any]) -> Timeline:
+        reply = Timeline(0, keep_words=True)
+        watcher = Watcher("chat", reply)
+        interrupts_after = random.randint(2, 8) if random.random() < _BARGE_INS else None
+        with suppress(aiohttp.ClientError):
+            async with self._session.post("/v1/chat/completions", json=body, headers=self._headers) as response:
+                reply.status = response.status
+                async for data in response.content.iter_any():
+                    watcher.feed(data, 1)
+                    if interrupts_after and len(reply.words) >= interrupts_after:
+                        break
+        return reply

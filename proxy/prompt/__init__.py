@@ -1,0 +1,1 @@
+"""Reading and repairing requests. No I/O and no clock."""

@@ -1,0 +1,82 @@
+"""One HTTP request, from the agent to the provider and back, in wire order."""
+
+import asyncio
+from functools import partial
+from time import perf_counter
+
+from aiohttp import web
+
+from proxy.relay import headers
+from proxy.relay.errors import Refusal, out_of_descriptors, shutting_down
+from proxy.relay.exchange import Exchange
+from proxy.relay.gateway import Gateway
+from proxy.relay.listener import is_crowded
+from proxy.relay.prepare import identify, needs_repair, trip_of
+from proxy.relay.reply import REQUEST_ID, Reply
+from proxy.relay.routes import Route
+from proxy.watch.timeline import Ending
+
+
+async def forward(gateway: Gateway, request: web.Request, route: Route) -> web.StreamResponse:
+    exchange = Exchange(gateway.config, route, route.api(request.method), request.headers)
+    reply = Reply(request, exchange.id, partial(gateway.recorder.accepted, exchange))
+    task = asyncio.current_task()
+    assert task
+    gateway.active[exchange.id] = partial(_shut_down, exchange, task)
+    refusal: Refusal | None = None
+    try:
+        await _relay(gateway, request, exchange, reply)
+        refusal = exchange.shown.refusal if exchange.shown else None
+    except Refusal as refused:
+        refusal = refused
+        exchange.timeline.close(Ending.REJECTED, perf_counter(), refusal.code)
+    except (asyncio.CancelledError, ConnectionError):
+        exchange.timeline.close(Ending.LEFT, perf_counter())
+        if not gateway.closed:
+            raise
+        task.uncancel()
+        refusal = shutting_down()
+    finally:
+        exchange.timeline.close(Ending.REJECTED, perf_counter(), "internal_error")
+        gateway.finish(exchange)
+    if reply.response is None:
+        return refuse(exchange, refusal or shutting_down())
+    if exchange.timeline.ending is not Ending.COMPLETE:
+        reply.break_off()
+    return reply.response
+
+
+async def _relay(gateway: Gateway, request: web.Request, exchange: Exchange, reply: Reply) -> None:
+    config = exchange.config
+    upstream = config.upstreams[exchange.route.upstream]
+    outgoing = headers.for_upstream(request.headers, watched=bool(exchange.api))
+    if config.client_keys:
+        headers.check_key(headers.presented_keys(request.headers), config.client_keys)
+        headers.replace_key(outgoing, upstream, exchange.api)
+    body = await gateway.admission.read_body(request, exchange)
+    exchange.start_clock()
+    head = identify(exchange, body)
+    if is_crowded(request):
+        raise out_of_descriptors()
+    gateway.admission.enter(config.limits)
+    try:
+        if head and needs_repair(exchange):
+            await gateway.repair(exchange)
+        trip = trip_of(exchange, gateway.pools, outgoing, request.method)
+        await exchange.attempt(trip).run(reply.begin)
+    finally:
+        gateway.admission.leave()
+
+
+def refuse(exchange: Exchange, refusal: Refusal) -> web.Response:
+    exchange.own_status = refusal.status
+    response = refusal.response()
+    response.headers[REQUEST_ID] = exchange.id
+    return response
+
+
+def _shut_down(exchange: Exchange, task: asyncio.Task[object]) -> None:
+    for timeline in (exchange.timeline, *(attempt.timeline for attempt in exchange.attempts)):
+        if timeline.finished is None:
+            timeline.close(Ending.REJECTED, perf_counter(), "shutting_down")
+    task.cancel()

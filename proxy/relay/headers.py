@@ -1,0 +1,119 @@
+"""Which headers cross the proxy, and whose key goes with them."""
+
+import hmac
+from collections.abc import Sequence
+
+from multidict import CIMultiDict, MultiMapping
+
+from proxy.config import Upstream
+from proxy.relay.errors import Refusal
+from proxy.watch.watcher import CODINGS
+
+Headers = CIMultiDict[str]
+
+KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+_HOP_BY_HOP = (  # RFC 9110, 7.6.1
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+)
+_FOR_THE_PROXY = (
+    "host",
+    "content-length",
+    "expect",
+    "x-firstword-agent",
+    "x-firstword-call-id",
+    "x-firstword-language",
+)
+# They say how to read the body, and nothing of who sent it.
+_NEUTRAL = (
+    "accept",
+    "accept-encoding",
+    "anthropic-beta",
+    "anthropic-version",
+    "content-type",
+    "openai-beta",
+    "user-agent",
+)
+_BODY_SEALS = ("content-encoding", "content-md5", "content-digest", "repr-digest", "digest", "x-amz-date")
+_REQUEST_IDS = (
+    "x-request-id",
+    "request-id",
+    "apim-request-id",
+    "x-generation-id",
+    "x-ds-trace-id",
+    "mistral-correlation-id",
+    "inference-id",
+)
+
+
+def end_to_end(received: MultiMapping[str]) -> Headers:
+    headers = CIMultiDict(received)
+    for listed in received.getall("connection", ()):
+        for name in listed.split(","):
+            headers.popall(name.strip(), None)
+    for name in _HOP_BY_HOP:
+        headers.popall(name, None)
+    for name, value in list(headers.items()) if not "".join(headers.values()).isascii() else ():
+        if not value.isprintable():  # aiohttp cannot write bytes that are not UTF-8
+            headers[name] = value.encode(errors="surrogateescape").decode(errors="replace")
+    return headers
+
+
+def for_upstream(received: MultiMapping[str], *, watched: bool) -> Headers:
+    headers = end_to_end(received)
+    for name in _FOR_THE_PROXY:
+        headers.popall(name, None)
+    if watched and (offered := headers.getall("accept-encoding", None)):
+        codings = ",".join(offered).split(",")
+        kept = [coding for coding in codings if coding.partition(";")[0].strip().lower() in CODINGS]
+        headers["Accept-Encoding"] = ",".join(kept).strip() or "identity"
+    return headers
+
+
+def neutral(headers: MultiMapping[str]) -> Headers:
+    """What may go to another provider, or into a file."""
+    return CIMultiDict((name, value) for name, value in headers.items() if name.lower() in _NEUTRAL)
+
+
+def seals_body(headers: MultiMapping[str]) -> bool:
+    """Whether a changed body would no longer match its headers."""
+    return any(map(headers.__contains__, _BODY_SEALS))
+
+
+def presented_keys(headers: MultiMapping[str]) -> list[str]:
+    values = (value for name in KEY_HEADERS for value in headers.getall(name, ()))
+    return [(value[7:] if value[:7].lower() == "bearer " else value).strip() for value in values]
+
+
+def check_key(presented: Sequence[str], client_keys: Sequence[str]) -> None:
+    offers = [key.encode(errors="replace") for key in presented]
+    if not any(hmac.compare_digest(offer, key.encode()) for offer in offers for key in client_keys):
+        raise Refusal(401, "invalid_api_key", "the API key is not one of the proxy's client_keys")
+
+
+def replace_key(headers: Headers, upstream: Upstream, api: str | None) -> None:
+    for name in KEY_HEADERS:
+        headers.popall(name, None)
+    if upstream.api_key:
+        name = upstream.api_key_header or _usual_key_header(headers, upstream, api)
+        headers[name] = f"Bearer {upstream.api_key}" if name == "authorization" else upstream.api_key
+
+
+def _usual_key_header(headers: Headers, upstream: Upstream, api: str | None) -> str:
+    if api == "messages" or "anthropic-version" in headers:
+        return "x-api-key"
+    return "api-key" if upstream.shown_url.split("/")[2].endswith(".azure.com") else "authorization"
+
+
+def provider_request_id(headers: MultiMapping[str]) -> str | None:
+    for name in _REQUEST_IDS:
+        if name in headers:
+            return headers[name]
+    return None

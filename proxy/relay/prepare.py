@@ -1,0 +1,54 @@
+"""What is done to a request before it goes upstream: as little as possible."""
+
+import re
+
+from proxy.lenient import dig
+from proxy.prompt.head import Head, read_head
+from proxy.prompt.repair import may_need_repair, repair
+from proxy.record import clean
+from proxy.relay.attempt import Trip
+from proxy.relay.exchange import Exchange
+from proxy.relay.headers import Headers, seals_body
+from proxy.relay.pool import Pools
+from proxy.steps import in_slices
+
+_AZURE_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
+
+
+def identify(exchange: Exchange, body: bytes) -> Head | None:
+    """Takes in the body and names the request. None if the body cannot be read."""
+    exchange.received = exchange.forwarded = body
+    exchange.request_bytes = len(body)
+    head = read_head(body) if exchange.api else None
+    if head:
+        exchange.model, exchange.stream = clean(head.model), head.stream is True
+        exchange.call_id = exchange.call_id or clean(dig(head.call, "id"))
+        if not exchange.model and (deployment := _AZURE_DEPLOYMENT.search(exchange.route.path)):
+            exchange.model = clean(deployment[1])
+    return head
+
+
+def needs_repair(exchange: Exchange) -> bool:
+    return bool(exchange.api) and may_need_repair(exchange.received)
+
+
+async def apply_repair(exchange: Exchange) -> None:
+    repaired, exchange.escapes = await in_slices(repair(exchange.received))
+    if exchange.config.repair and not seals_body(exchange.headers):
+        exchange.forwarded = repaired
+
+
+def trip_of(exchange: Exchange, pools: Pools, headers: Headers, method: str = "POST") -> Trip:
+    route = exchange.route
+    upstream = exchange.config.upstreams[route.upstream]
+    return Trip(
+        pool=pools.of(upstream),
+        upstream=route.upstream,
+        model=exchange.model,
+        method=method,
+        url=route.url(upstream),
+        headers=headers,
+        body=exchange.forwarded,
+        api=exchange.api,
+        stream=exchange.stream,
+    )

@@ -1,0 +1,60 @@
+"""From a raw request path to an upstream URL. Nothing is decoded on the way."""
+
+import re
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from yarl import URL
+
+from proxy.config import Config, Upstream
+from proxy.relay.errors import Refusal
+
+ENDPOINTS = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
+_SOCKET_ENDPOINTS = {"responses": "/responses", "realtime": "/realtime"}
+_DOT_SEGMENT = re.compile(r"[/\\]\.\.?(?:[/\\;]|\Z)")
+
+
+class Route(NamedTuple):
+    upstream: str
+    path: str  # what follows the base URL
+    query: str = ""
+
+    def api(self, method: str, *, socket: bool = False) -> str | None:
+        """The wire format, if this is a request to measure."""
+        path = self.path.rstrip("/")
+        if (socket or method == "POST") and "/threads/" not in path:  # a thread's messages are only stored
+            for api, ending in (_SOCKET_ENDPOINTS if socket else ENDPOINTS).items():
+                if path.endswith(ending):
+                    return api
+        return None
+
+    def url(self, upstream: Upstream) -> URL:
+        base, _, fixed = upstream.base_url.partition("?")
+        query = f"{fixed}&{self.query}" if fixed and self.query else fixed or self.query
+        return URL(f"{base}{self.path}?{query}" if query else base + self.path, encoded=True)
+
+
+def resolve(config: Config, raw_path: str, origin: str) -> Route:
+    path, _, query = raw_path.partition("?")
+    if _has_dot_segment(path):
+        raise Refusal(400, "bad_path", "the path must not hold a '.' or '..' segment")
+    name, slash, rest = path[1:].partition("/")
+    if name == "v1":
+        return Route(next(iter(config.upstreams)), slash + rest, query)
+    if name not in config.upstreams:
+        listed = ", ".join(url for url, _ in base_urls(config, origin))
+        raise Refusal(404, "unknown_route", f"no upstream here; set base_url to one of: {listed}")
+    return Route(name, rest[2:] if rest == "v1" or rest.startswith("v1/") else slash + rest, query)
+
+
+def base_urls(config: Config, origin: str) -> list[tuple[str, str]]:
+    """What agents can use, and where each leads."""
+    named = [(f"{origin}/{name}/v1", upstream.shown_url) for name, upstream in config.upstreams.items()]
+    return [(f"{origin}/v1", named[0][1]), *named]
+
+
+def _has_dot_segment(path: str) -> bool:
+    for _ in range(8):  # servers behind the provider's front door may each decode once more
+        if "%" not in path or path == (path := unquote(path)):
+            return bool(_DOT_SEGMENT.search(path))
+    return True

@@ -1,0 +1,151 @@
+"""A running proxy: its listeners, its housekeeping, reloading and draining."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import partial
+from time import perf_counter
+from typing import Self
+
+import msgspec
+import structlog
+from aiohttp import web
+
+from proxy.config import Config
+from proxy.relay.admin import Admin, Page
+from proxy.relay.errors import Refusal
+from proxy.relay.forward import forward
+from proxy.relay.gateway import Gateway
+from proxy.relay.listener import Listener, connection_of
+from proxy.relay.pool import MAX_HEADER
+from proxy.relay.reply import drop_added_headers
+from proxy.relay.routes import resolve
+from proxy.units import Address
+
+log = structlog.get_logger()
+
+_TICK = 0.1
+_NEEDS_RESTART = ("listen", "admin_listen", "buckets", "capture")
+
+
+class Server:
+    """Serves inside `async with`. Leaving it drains."""
+
+    address: Address
+    admin_address: Address
+
+    def __init__(self, config: Config, *, simulated: bool = False) -> None:
+        self.gateway = Gateway(config, simulated=simulated)
+        self.hurry = asyncio.Event()  # set it to cut draining short
+        self._agents, self._operators = Listener(), Listener()
+        self._runners: list[web.AppRunner] = []
+        self._chores: list[asyncio.Task[None]] = []
+
+    async def __aenter__(self) -> Self:
+        gateway, config = self.gateway, self.gateway.config
+        admin = Admin(gateway)
+        gateway.metrics.follow(
+            in_flight=lambda: gateway.admission.in_flight,
+            buffered_bytes=lambda: gateway.admission.buffered_bytes,
+            agent_connections=lambda: len(self._agents.connections),
+            upstream_connections=lambda: gateway.pools.open,
+        )
+        try:
+            gateway.recorder.start()
+            runner = await self._runner(admin.health if config.admin_address else admin.pages, relays=True)
+            self.address = self.admin_address = await self._agents.open(runner, config.listen, "--listen")
+            if config.admin_address:
+                runner = await self._runner(admin.pages, relays=False)
+                self.admin_address = await self._operators.open(runner, config.admin_address, "admin_listen")
+        except BaseException:
+            await self._close()
+            raise
+        self._chores = [asyncio.create_task(self._keep_house())]
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        gateway, timeouts = self.gateway, self.gateway.config.timeouts
+        gateway.draining = True
+        await self._wait(timeouts.drain_delay, only_while_busy=False)
+        self._agents.close()
+        if self._agents.connections:  # a request may be on its way down one of them
+            await self._wait(_TICK, only_while_busy=False)
+        await self._wait(timeouts.drain, only_while_busy=True)
+        gateway.end_all()
+        await self._close()
+
+    def reload(self, config: Config) -> None:
+        """Requests in progress keep the settings that they began with."""
+        old = self.gateway.config
+        if config.admin_address != old.admin_address and config.admin_listen == old.admin_listen:
+            log.warning("client_keys moves the admin address only at a restart")
+        for key in _NEEDS_RESTART:
+            if getattr(config, key) != getattr(old, key):
+                log.warning("a changed setting needs a restart", setting=key)
+        config = msgspec.structs.replace(config, **{key: getattr(old, key) for key in _NEEDS_RESTART})
+        self.gateway.config = config
+        self.gateway.metrics.configure(config)
+
+    async def _runner(self, pages: Mapping[str, Page], *, relays: bool) -> web.AppRunner:
+        app = web.Application()
+        app.router.add_route("*", r"/{path:[\s\S]*}", partial(self._handle, pages, relays))
+        app.on_response_prepare.append(self._before_headers)
+        runner = web.AppRunner(
+            app,
+            handler_cancellation=True,
+            auto_decompress=False,
+            access_log=None,
+            max_field_size=MAX_HEADER,
+            read_bufsize=64 * 1024,
+            shutdown_timeout=2,
+        )
+        await runner.setup()
+        self._runners.append(runner)
+        return runner
+
+    async def _handle(self, pages: Mapping[str, Page], relays: bool, request: web.Request) -> web.StreamResponse:
+        if connection := connection_of(request):
+            connection.handling, connection.sending_since = True, None
+        try:
+            target = request.raw_path
+            if page := pages.get(target.partition("?")[0]):
+                return await page(request)
+            if not relays:
+                raise Refusal(404, "unknown_route", f"this is the admin address; it serves {', '.join(pages)}")
+            route = resolve(self.gateway.config, target, f"http://{request.headers.get('host', 'HOST')}")
+            return await forward(self.gateway, request, route)
+        except Refusal as refusal:
+            return refusal.response()
+        finally:
+            if connection:  # the rest of a refused body is not the start of another request
+                connection.handling = not request.content.is_eof()
+
+    async def _before_headers(self, request: web.Request, response: web.StreamResponse) -> None:
+        await drop_added_headers(request, response)
+        if self.gateway.draining and response.status != 101:
+            response.force_close()
+            response.headers["Connection"] = "close"
+
+    async def _keep_house(self) -> None:
+        while True:
+            for _ in range(5):
+                due = perf_counter() + _TICK
+                await asyncio.sleep(_TICK)
+                self.gateway.metrics.loop_lag.observe(max(0, perf_counter() - due))
+            for listener in (self._agents, self._operators):
+                listener.end_unfinished_headers(self.gateway.config.timeouts.request)
+
+    async def _wait(self, seconds: float, *, only_while_busy: bool) -> None:
+        deadline = perf_counter() + seconds
+        while perf_counter() < deadline and not self.hurry.is_set() and (self.gateway.active or not only_while_busy):
+            await asyncio.sleep(0.01)
+
+    async def _close(self) -> None:
+        self._agents.close()
+        self._operators.close()
+        for chore in self._chores:
+            chore.cancel()
+        await asyncio.gather(*self._chores, return_exceptions=True)
+        for runner in self._runners:
+            await runner.cleanup()
+        await self.gateway.pools.close()
+        await self.gateway.recorder.close()

@@ -1,0 +1,58 @@
+"""When the first sentence can go to speech synthesis.
+
+A full stop alone proves nothing ("3." may become "3.5"), so a sentence counts as whole at the first
+non-blank character after its end.
+"""
+
+import re
+
+_ENDS = "!?।॥。？！｡．؟۔։።፧။។៕།‼⁇⁈⁉"
+_CLOSERS = "\"'”’»)\\]}」』）*_"
+_ANY_END = re.compile(f"[.…{_ENDS}]")
+_BOUNDARY = re.compile(
+    f"(?P<end>[{_ENDS}]|[.…](?=[{_CLOSERS}]{{0,4}}\\s))[{_CLOSERS}]{{0,4}}\\s*(?=(?P<next>[^\\s.…{_ENDS}{_CLOSERS}])"
+    f"|(?<=\\s)[{_CLOSERS}])"
+)
+_LAST_WORD = re.compile(r"(?:\A|(?P<newline>\n)|[\s(\"'“‘*])(?P<word>[^\s(\"'“‘*]*)\Z")
+_DOTTED = re.compile(r"(?:[^\W\d_]\.)+[^\W\d_]|.*\.")  # a.m, U.S, or an ellipsis
+_TITLES = "dr mr mrs ms prof sr jr st mt vs rs smt shri sri approx e.g i.e डॉ डा प्रो रु श्री డా రూ ডা ডাঃ ડૉ ಡಾ ഡോ"
+_NEVER_LAST = frozenset(_TITLES.split())
+_CONTEXT = 48
+
+
+class PhraseFinder:
+    __slots__ = ("_dropped", "_min_chars", "_tail")
+
+    def __init__(self, min_chars: int = 0) -> None:
+        self._min_chars = min_chars
+        self._tail = ""
+        self._dropped = 0
+
+    def feed(self, piece: str) -> bool:
+        """Whether the text so far holds a whole sentence and the start of the next."""
+        seen = len(self._tail)
+        text = self._tail + piece if seen else piece.lstrip()
+        if _ANY_END.search(text):
+            for match in _BOUNDARY.finditer(text):
+                long_enough = self._dropped + match.end("end") >= self._min_chars
+                if match.end() >= seen and long_enough and self._ends_sentence(text, match):
+                    return True
+        if len(text) > 2 * _CONTEXT:
+            kept = text.rstrip()[-_CONTEXT:] + text[len(text.rstrip()) :][-2:]
+            self._dropped += len(text) - len(kept)
+            text = kept
+        self._tail = text
+        return False
+
+    def _ends_sentence(self, text: str, match: re.Match[str]) -> bool:
+        if match["end"] not in ".…":
+            return True
+        last = _LAST_WORD.search(text[max(0, match.start() - 16) : match.start()])
+        word = last["word"] if last else ""
+        if word.lower() in _NEVER_LAST or (len(word) == 1 and word.isupper() and word != "I"):
+            return False
+        if word.isdigit():  # "1." opens a list item
+            return not (last and (last["newline"] or self._dropped + match.start() == len(word)))
+        if match["end"] == "…" or _DOTTED.fullmatch(word):
+            return not (match["next"] or "").islower()
+        return True

@@ -1,0 +1,182 @@
+"""What happened to one attempt, and when.
+
+Times are raw readings of the caller's monotonic clock. Whoever feeds a reader sets `now` first; the
+reader then says what it saw. Durations are worked out afterwards, and a mark never reached stays None.
+"""
+
+import re
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+from proxy.lenient import dig, text
+from proxy.watch.phrase import PhraseFinder
+from proxy.watch.think import ThinkFilter
+
+MAX_TOOL_CALLS = 32
+_CODE = re.compile(r"[A-Za-z0-9_.-]{1,48}")
+
+
+class Ending(Enum):
+    COMPLETE = auto()  # the provider ended the body
+    BROKEN = auto()  # the provider's connection broke
+    UNREACHED = auto()
+    TIMED_OUT = auto()
+    LEFT = auto()  # the agent went away
+    REJECTED = auto()  # by the proxy
+    BEATEN = auto()  # by another attempt
+
+
+@dataclass(slots=True)
+class ToolCall:
+    name: str
+    arguments: str = ""
+
+
+@dataclass(slots=True)
+class Timeline:
+    start: float
+    phrase_min_chars: int = 0
+    keep_words: bool = False
+    now: float = 0.0
+
+    status: int | None = None
+    connection_reused: bool | None = None
+    connect_seconds: float | None = None
+    provider_request_id: str | None = None
+    served_model: Any = None
+    finish_reason: Any = None
+    error: str | None = None  # the provider's
+    fault: str | None = None  # as the proxy saw it
+    ending: Ending | None = None
+    partly_unread: bool = False
+
+    headers: float | None = None
+    first_chunk: float | None = None
+    first_reasoning: float | None = None
+    first_content: float | None = None
+    first_tool_call: float | None = None
+    tool_call_done: float | None = None
+    first_audio: float | None = None
+    first_answer: float | None = None
+    first_phrase: float | None = None
+    finished: float | None = None
+    end_marker: float | None = None
+    ended: float | None = None
+    longest_gap: float = 0.0
+    quiet_since: float = field(init=False)
+
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    completion_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    queue_seconds: float | None = None
+
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    words: list[str] = field(default_factory=list)  # these two, and arguments, only with keep_words
+    error_message: str = ""
+
+    _think: ThinkFilter = field(default_factory=ThinkFilter)
+    _undecided_since: float | None = None
+    _phrase: PhraseFinder = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.quiet_since = self.now = self.start
+        self._phrase = PhraseFinder(self.phrase_min_chars)
+
+    def reasoning(self) -> None:
+        if self.first_reasoning is None:
+            self.first_reasoning = self.now
+        if self.first_answer is not None:
+            self.output()
+
+    def text(self, piece: str) -> None:
+        if self.first_content is None:
+            piece = self._think.feed(piece)
+            if self._think.thought:
+                self.reasoning()
+            if not piece:
+                self._undecided_since = (self._undecided_since or self.now) if self._think.undecided else None
+                return
+            self._content_began()
+        self.output()
+        if self.first_phrase is None and self._phrase.feed(piece):
+            self.first_phrase = self.now
+        if self.keep_words:
+            self.words.append(piece)
+
+    def audio(self) -> None:
+        if self.first_audio is None:
+            self.first_audio = self.now
+        self.output()
+
+    def tool_call(self, name: Any) -> None:
+        """A new call begins, which also shows that the one before it is whole."""
+        self.tool_call_ended()
+        if self.first_tool_call is None:
+            self.first_tool_call = self.now
+        if len(self.tool_calls) < MAX_TOOL_CALLS:
+            self.tool_calls.append(ToolCall(text(name)[:128]))
+        self.output()
+
+    def tool_arguments(self, piece: Any) -> None:
+        if piece and self.tool_calls:
+            self.output()
+            if self.keep_words:
+                self.tool_calls[-1].arguments += text(piece)
+
+    def tool_call_ended(self) -> None:
+        if self.first_tool_call is not None and self.tool_call_done is None:
+            self.tool_call_done = self.now
+
+    def output(self) -> None:
+        """Part of the answer arrived."""
+        now = self.now
+        if self.first_answer is None:
+            self.first_answer = now
+        elif now - self.quiet_since > self.longest_gap and self.finished is None:
+            self.longest_gap = now - self.quiet_since
+        self.quiet_since = now
+
+    def finish(self, reason: Any = None) -> None:
+        self.finish_reason = reason or self.finish_reason
+        if self.finished is not None:
+            return
+        if self.first_content is None and self._think.undecided:
+            self._content_began()
+        if self.first_answer is not None:
+            self.output()  # silence before the finish is a gap too
+        if self.first_content is not None and self.first_phrase is None and not self.error:
+            self.first_phrase = self.now
+        if not self.error:
+            self.tool_call_ended()
+        self.finished = self.now
+
+    def mark_end(self, reason: Any = None) -> None:
+        self.finish(reason)
+        if self.end_marker is None:
+            self.end_marker = self.now
+
+    def fail(self, error: Any) -> None:
+        """Keeps the type and code alone: messages quote prompts and keys."""
+        if self.error is None:
+            parts = (str(dig(error, key) or "") for key in ("type", "status", "code"))
+            codes = dict.fromkeys(part for part in parts if _CODE.fullmatch(part) and part != "error")
+            self.error = ":".join(codes) or "error"
+            if self.keep_words:
+                self.error_message = text(dig(error, "message")) or text(error)
+
+    def excuse(self, seconds: float) -> None:
+        """Time spent waiting for the agent to read is not the provider's silence."""
+        self.quiet_since += seconds
+
+    def close(self, ending: Ending, now: float, fault: str | None = None) -> None:
+        if self.ending is None:
+            self.ending, self.ended, self.fault = ending, now, fault or self.fault
+            if self.first_answer is not None and self.finished is None:
+                self.longest_gap = max(self.longest_gap, now - self.quiet_since)
+
+    def _content_began(self) -> None:
+        self.first_content = self._undecided_since or self.now
+        if self.first_answer is None:
+            self.first_answer = self.quiet_since = self.first_content

@@ -1,0 +1,142 @@
+"""Turns the bytes of an HTTP reply into a timeline: inflate, frame, and hand each event to a reader."""
+
+import zlib
+from collections.abc import Callable
+from typing import Protocol
+
+from proxy.lenient import ANY, decode, dig
+from proxy.watch.chat import ChatReader
+from proxy.watch.messages import MessagesReader
+from proxy.watch.responses import ResponsesReader
+from proxy.watch.sse import MAX_EVENT, Framer, TooMuch
+from proxy.watch.timeline import Timeline
+
+CODINGS = ("gzip", "x-gzip", "deflate", "identity")
+MAX_KEPT = 8 * 2**20
+
+
+class Reader(Protocol):
+    def event(self, data: bytes) -> None:
+        """One event of a stream."""
+
+    def whole(self, data: bytes) -> None:
+        """A reply that was not streamed."""
+
+
+READERS: dict[str, Callable[[Timeline], Reader]] = {
+    "chat": ChatReader,
+    "responses": ResponsesReader,
+    "messages": MessagesReader,
+}
+
+
+class Inflater:
+    def __init__(self, coding: str) -> None:
+        if coding not in CODINGS:
+            raise TooMuch("unknown content encoding")
+        self._maybe_raw = coding == "deflate"
+        self._stream = zlib.decompressobj(zlib.MAX_WBITS | 32)
+
+    def feed(self, data: bytes) -> bytes:
+        if self._maybe_raw and data[0] & 0x0F != 8:  # some servers leave out the zlib header
+            self._stream = zlib.decompressobj(-zlib.MAX_WBITS)
+        self._maybe_raw = False
+        plain = bytearray()
+        while data:
+            if self._stream.eof:  # gzip may come as several members
+                self._stream = zlib.decompressobj(zlib.MAX_WBITS | 32)
+            plain += self._stream.decompress(data, MAX_EVENT + 1 - len(plain))
+            if len(plain) > MAX_EVENT:
+                raise TooMuch("one read inflates past the limit")
+            data = self._stream.unused_data
+        return bytes(plain)
+
+
+class Watcher:
+    """Never raises. After a failure, which it keeps in `failure`, it stops looking."""
+
+    def __init__(self, api: str, timeline: Timeline, coding: str = "", *, keep: bool = False) -> None:
+        self.failure: Exception | None = None
+        self.reads: list[tuple[float, bytes]] | None = [] if keep else None
+        self.reads_cut = False
+        self.is_stream = False
+        self._timeline = timeline
+        self._reader = READERS[api](timeline)
+        self._framer = Framer()
+        self._body = bytearray()
+        self._kept = 0
+        self._blind = False
+        self._inflater: Inflater | None = None
+        if coding not in ("", "identity"):
+            try:
+                self._inflater = Inflater(coding)
+            except TooMuch as error:
+                self._give_up(error)
+
+    def feed(self, data: bytes, now: float) -> None:
+        if self._blind:
+            return
+        timeline = self._timeline
+        timeline.now = now
+        try:
+            if self._inflater:
+                data = self._inflater.feed(data)
+            if self.reads is not None:
+                self._keep(self.reads, data, now)
+            if not self.is_stream and not (data := self._collect(data)):
+                return
+            for name, payload in self._framer.feed(data):
+                if timeline.first_chunk is None:
+                    timeline.first_chunk = now
+                if payload is None:
+                    self._missed(TooMuch("an event is past the limit"))
+                elif name == b"error":
+                    error = decode(payload, ANY)
+                    timeline.fail(dig(error, "error") or error)
+                else:
+                    self._reader.event(payload)
+        except Exception as error:
+            self._give_up(error)
+
+    def end(self, now: float) -> None:
+        """The body ended as HTTP says it should."""
+        if self.is_stream or self._blind:
+            return
+        self._timeline.now = now
+        try:
+            self._reader.whole(bytes(self._body))
+            self._timeline.mark_end()
+        except Exception as error:
+            self._give_up(error)
+        self._body.clear()
+
+    def _collect(self, data: bytes) -> bytes:
+        """Holds a JSON body, or returns a stream's bytes. Content types mislead; the first byte does not."""
+        self._body += data
+        if len(self._body) > MAX_EVENT:
+            raise TooMuch("the body is past the limit")
+        undecided = len(self._body) == len(data) or self._body[:1] not in b"{["
+        if undecided:
+            start = self._body.lstrip(b" \t\r\n\xef\xbb\xbf")
+            if start[:1] not in b"{[":
+                self.is_stream, data = True, bytes(self._body)
+                self._body.clear()
+                return data
+            self._body = start or self._body[-4:]
+        return b""
+
+    def _keep(self, reads: list[tuple[float, bytes]], data: bytes, now: float) -> None:
+        self._kept += len(data) + 100
+        self.reads_cut = self._kept > MAX_KEPT
+        if not self.reads_cut:
+            reads.append((now, data))
+
+    def _missed(self, error: Exception) -> None:
+        self.failure = error
+        self._timeline.partly_unread = True
+        self._timeline.fault = "unwatched"
+
+    def _give_up(self, error: Exception) -> None:
+        self._missed(error)
+        self._blind = self.reads_cut = True
+        self._body.clear()

@@ -1,0 +1,33 @@
+"""A text-only LiveKit agent. Usage: BASE_URL WIRE. It prints its own timers and what it would speak."""
+
+import asyncio
+import json
+import sys
+
+from livekit.agents import Agent, AgentSession, function_tool
+from livekit.agents.utils import http_context
+from livekit.plugins import openai
+
+base_url, wire = sys.argv[1:]
+seen = {"ttft": [], "said": []}
+
+
+@function_tool
+async def find_slots(day: str):
+    """Find free slots."""
+    return {"slots": ["कल सुबह दस बजे डॉक्टर उपलब्ध हैं।"], "note": "क्\u200cष"}
+
+
+async def main():
+    options = {"model": "gpt-4.1", "api_key": "k", "base_url": base_url}
+    llm = openai.LLM(**options) if wire == "chat" else openai.responses.LLM(**options, use_websocket=wire == "socket")
+    llm.on("metrics_collected", lambda metrics: seen["ttft"].append(metrics.ttft * 1000))
+    async with http_context.open(), AgentSession(llm=llm) as session:
+        await session.start(Agent(instructions="You are a clinic receptionist.", tools=[find_slots]))
+        for words in ("नमस्ते", "कल सुबह स्लॉट मिलेगा?"):
+            result = await session.run(user_input=words)
+            seen["said"].append(result.events[-1].item.text_content)
+    print(json.dumps(seen))
+
+
+asyncio.run(asyncio.wait_for(main(), 60))

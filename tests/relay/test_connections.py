@@ -1,0 +1,116 @@
+import asyncio
+import base64
+import json
+import ssl
+
+import pytest
+import trustme
+
+from tests.support.provider import Provider
+from tests.support.rig import Process, until
+from tests.support.streams import REPLY
+
+
+async def fill_pool(rig, provider, count):
+    asked = [asyncio.create_task(rig.ask()) for _ in range(count)]
+    for seen in [await provider.next() for _ in range(count)]:
+        seen.reply()
+    await asyncio.gather(*asked)
+
+
+@pytest.mark.parametrize("how", ["close", "reset"])
+async def test_a_stale_connection_is_retried_once_on_a_new_one(rig, provider, how):
+    await fill_pool(rig, provider, 3)
+    stale = set(provider.open)
+    provider.answer = lambda seen: getattr(seen, how)() if seen.connection in stale else seen.reply()
+    assert (await rig.ask()).data == b"".join(REPLY)
+    record = (await rig.records(4))[-1]
+    assert (record.outcome, record.connection_reused, len(provider.requests)) == ("ok", False, 5)
+    assert rig.gateway.pools.open == 3
+
+
+@pytest.mark.parametrize(
+    ("pooled", "sent", "trips", "error"),
+    [
+        (0, b"", 1, "disconnected"),
+        (1, b"", 2, "disconnected"),
+        (1, b"HTTP/1.1 200 OK\r\nx: y", 1, "disconnected"),
+        (1, b"garbage\r\n\r\n", 1, "bad_response"),
+    ],
+)
+async def test_nothing_else_is_retried(rig, provider, pooled, sent, trips, error):
+    await fill_pool(rig, provider, pooled)
+    provider.answer = lambda seen: (seen.raw(sent), seen.close())
+    assert (await rig.ask()).status == 502
+    record = (await rig.records(pooled + 1))[-1]
+    assert (record.outcome, record.error, len(provider.requests) - pooled) == ("connect_error", error, trips)
+
+
+async def test_turns_half_a_minute_apart_share_a_connection(rig, provider):
+    provider.always()
+    await rig.ask()
+    await asyncio.sleep(30)
+    await rig.ask()
+    assert provider.accepted == 1
+
+
+@pytest.fixture
+async def secure(stack, tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    provider = await stack.enter_async_context(Provider(context))
+    provider.always()
+    return provider
+
+
+async def test_an_untrusted_certificate_is_refused(start, secure):
+    rig = await start(upstreams={"main": {"base_url": secure.url}})
+    response = await rig.ask()
+    assert (response.status, secure.requests) == (502, [])
+    assert "SSL_CERT_FILE" in json.loads(response.data)["error"]["message"]
+
+
+async def test_a_handshake_that_hangs_meets_the_connect_timeout(start, stack):
+    held = []
+    silent = await asyncio.start_server(lambda *streams: held.append(streams), "127.0.0.1", 0)
+    stack.callback(silent.close)
+    url = f"https://127.0.0.1:{silent.sockets[0].getsockname()[1]}"
+    rig = await start(upstreams={"main": {"base_url": url}}, timeouts={"connect": "100ms"})
+    assert (await rig.ask()).status == 504
+    record = await rig.record()
+    assert (record.outcome, record.error) == ("connect_error", "connect_timeout")
+
+
+@pytest.mark.parametrize("bypass", ["", "127.0.0.1"])
+async def test_a_private_ca_and_https_proxy_come_from_the_environment(secure, stack, tmp_path, bypass):
+    tunnels = []
+
+    async def pipe(reader, writer):
+        while data := await reader.read(65536):
+            writer.write(data)
+        writer.close()
+
+    async def tunnel(reader, writer):
+        tunnels.append(await reader.readuntil(b"\r\n\r\n"))
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", secure.port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer), return_exceptions=True)
+
+    egress = await asyncio.start_server(tunnel, "127.0.0.1", 0)
+    stack.callback(egress.close)
+    env = {
+        "SSL_CERT_FILE": str(tmp_path / "ca.pem"),
+        "HTTPS_PROXY": f"http://me:pw@127.0.0.1:{egress.sockets[0].getsockname()[1]}",
+        "NO_PROXY": bypass,
+    }
+    async with Process.serving(tmp_path, {"upstreams": {"main": {"base_url": secure.url}}}, env=env) as proxy:
+        for _ in range(2):
+            assert (await proxy.ask()).data == b"".join(REPLY)
+        assert [record.connection_reused for record in await proxy.records(2)] == [False, True]
+    await until(lambda: not secure.open)
+    assert len(tunnels) == (0 if bypass else 1)
+    for head in tunnels:
+        assert head.startswith(b"CONNECT 127.0.0.1:%d " % secure.port)
+        assert base64.b64encode(b"me:pw") in head
+    assert "proxy-authorization" not in secure.requests[0].headers

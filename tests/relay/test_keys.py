@@ -1,0 +1,55 @@
+import pytest
+from multidict import CIMultiDict
+
+from proxy.config import Upstream
+from proxy.relay.headers import replace_key
+
+
+@pytest.fixture
+async def guarded(start, provider):
+    provider.always()
+    upstream = {"base_url": provider.url, "api_key": "sk-provider"}
+    return await start(upstreams={"main": upstream}, client_keys=["sk-one", "sk-two"], admin_listen="127.0.0.1:0")
+
+
+@pytest.mark.parametrize("offer", [{"authorization": "bearer sk-two"}, {"x-api-key": "sk-one"}, {"api-key": "sk-one"}])
+async def test_a_client_key_is_swapped_for_the_providers(guarded, provider, offer):
+    assert (await guarded.ask(headers=offer)).status == 200
+    keys = {name.lower(): value for name, value in provider.requests[0].headers.items() if "sk-" in value}
+    assert keys == {"authorization": "Bearer sk-provider"}
+    await guarded.record()
+    assert "sk-" not in guarded.records_file.read_text() + await guarded.page("/metrics")
+
+
+@pytest.mark.parametrize(
+    "offer", [{}, {"authorization": "Bearer sk-on"}, {"api-key": "की"}, {"api-key": "sk-provider"}]
+)
+async def test_a_wrong_key_reaches_nobody_and_has_no_verdict(guarded, provider, offer):
+    assert (await guarded.ask(headers=offer)).status == 401
+    assert (await guarded.ask(b"", "/v1/models", method="GET", headers=offer)).status == 401
+    record = await guarded.record()
+    assert (record.outcome, record.status, record.budget, provider.requests) == ("rejected", 401, None, [])
+
+
+async def test_the_admin_address_and_the_agents_address_share_only_health(guarded):
+    async def statuses(base):
+        paths = ("/healthz", "/readyz", "/metrics", "/v1/models")
+        return [(await guarded.http.get(base + path, headers={"api-key": "sk-one"})).status for path in paths]
+
+    assert await statuses(guarded.url) == [200, 200, 404, 200]
+    assert await statuses(guarded.admin_url) == [200, 200, 200, 404]
+
+
+@pytest.mark.parametrize(
+    ("upstream", "api", "sent"),
+    [
+        (Upstream("https://a.openai.azure.com/openai/v1", "k"), "chat", {"api-key": "k"}),
+        (Upstream("https://example.com/v1", "k"), "messages", {"x-api-key": "k"}),
+        (Upstream("https://example.com/v1", "k", "authorization"), "messages", {"authorization": "Bearer k"}),
+        (Upstream("https://example.com/v1"), "chat", {}),
+    ],
+)
+def test_the_key_goes_in_the_header_that_the_provider_expects(upstream, api, sent):
+    headers = CIMultiDict({"Authorization": "Bearer client"})
+    replace_key(headers, upstream, api)
+    assert dict(headers) == sent
