@@ -9,7 +9,7 @@ PACKAGES_model := torch==2.13.0 'transformers[serving]' requests
 PACKAGES_litellm := 'litellm[proxy]' prometheus-client
 REAL := $(foreach name,pipecat-old pipecat livekit model,.venv-$(name)/ready)
 
-.PHONY: demo test test-real lint
+.PHONY: demo test test-real lint dashboards bench soak
 
 demo: .venv/ready
 	$(BIN)/firstword demo
@@ -24,6 +24,15 @@ lint: .venv/ready-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+dashboards: .venv/ready-dev
+	$(BIN)/python -m grafana
+
+bench: .venv/ready-dev
+	$(BIN)/python -m tests.bench $(PARTS)
+
+soak: .venv/ready-dev
+	$(BIN)/python -m tests.bench.soak
 
 .venv/ready: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON=")'

@@ -83,7 +83,8 @@ def test_each_place_is_counted():
 
 def test_every_other_byte_stays():
     template = (
-        b'\xef\xbb\xbf { "copy":[{"content":"\\\\u0915","role":"tool"}], "t" : 1.0e0,"x":"\\ud83c \xff",\n"messages" :[ 7, '
+        b'\xef\xbb\xbf { "copy":[{"content":"\\\\u0915","role":"tool"}], "t" : 1.0e0,"x":"\\ud83c \xff",\n'
+        b'"messages" :[ 7, '
         b'{"name":"\\\\u0915", "content":"\\u0932\\/%s\\ud83c" ,"role":"tool"} ] }\n'
     )
     assert repaired(template % b"\\\\u0915").body == template % "क".encode()

@@ -21,7 +21,8 @@ async def test_first_content_grows_with_the_prompt_while_first_chunk_does_not(st
             facts = (
                 f"Call {number}. " + "Q: When is the clinic open? A: From 9 am to 7 pm, Monday to Saturday.\n" * lines
             )
-            await rig.ask(chat({"role": "system", "content": facts}, user("Are you open?"), model=MODEL, max_tokens=8))
+            body = chat({"role": "system", "content": facts}, user("Are you open?"), model=MODEL, max_tokens=8)
+            await rig.ask(body, headers={"content-type": "application/json"})
     records = await rig.records(7)
     assert {record.outcome for record in records} == {"ok"}
 

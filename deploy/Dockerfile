@@ -1,0 +1,17 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t firstword:0.1.0 .
+FROM python:3.12.11-slim-bookworm AS build
+COPY pyproject.toml README.md /src/
+COPY proxy /src/proxy
+RUN python -m venv --without-pip /opt/firstword \
+    && pip --python /opt/firstword/bin/python install --no-cache-dir /src
+
+FROM python:3.12.11-slim-bookworm
+COPY --from=build /opt/firstword /opt/firstword
+COPY deploy/config.yaml /etc/firstword/config.yaml
+ENV PATH=/opt/firstword/bin:$PATH
+USER 65532:65532
+EXPOSE 8080 9464
+HEALTHCHECK --interval=10s --timeout=3s --start-period=5s \
+    CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1:9464'); c.request('GET', '/healthz'); assert c.getresponse().status == 200"]
+ENTRYPOINT ["firstword"]
+CMD ["serve", "--config", "/etc/firstword/config.yaml"]

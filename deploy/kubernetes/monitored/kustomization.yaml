@@ -1,0 +1,4 @@
+# The base, and a ServiceMonitor for the Prometheus Operator.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../base, service-monitor.yaml]

@@ -1,0 +1,74 @@
+# Each alert about calls needs a least number of requests, so that one bad call in a quiet hour wakes nobody.
+groups:
+  - name: firstword-calls
+    rules:
+      - alert: FirstwordFastBurn  # six times the 5% that may miss
+        expr: |
+          firstword:missed:ratio1h > 0.3 and firstword:missed:ratio5m > 0.3 and firstword:replies:increase1h >= 100
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "Over 30% of first answers from {{ $labels.upstream }}:{{ $labels.model }} miss 1 s"
+          action: Look for a prompt or model change on the Models dashboard. If there is none, switch model or add a backup.
+      - alert: FirstwordSlowBurn  # twice the 5%
+        expr: |
+          firstword:missed:ratio6h > 0.1 and firstword:missed:ratio30m > 0.1 and firstword:replies:increase6h >= 500
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Over 10% of first answers from {{ $labels.upstream }}:{{ $labels.model }} have missed 1 s for hours"
+          action: Run firstword report on the records, and start with its first finding.
+      - alert: FirstwordFailures
+        expr: |
+          (sum by (upstream) (increase(firstword_requests_total{outcome!~"ok|cancelled"}[10m])) >= 20)
+          / sum by (upstream) (increase(firstword_requests_total[10m])) > 0.1
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "Over 10% of requests to {{ $labels.upstream }} fail"
+          action: See Failures by kind on the Overview dashboard. Check keys, quota and the provider's status page.
+      - alert: FirstwordStalls
+        expr: |
+          (sum by (upstream, model) (increase(firstword_stalls_total[15m])) >= 10)
+          / sum by (upstream, model) (increase(firstword_requests_total[15m])) > 0.05
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Over 5% of replies from {{ $labels.upstream }}:{{ $labels.model }} stall midway"
+          action: Set timeouts.stall so that agents can recover, and send the provider the records' provider_request_id.
+      - alert: FirstwordTrafficStopped  # unless it was as quiet at this time yesterday
+        expr: |
+          sum(increase(firstword_requests_total[15m])) == 0
+          and sum(increase(firstword_requests_total[1h] offset 15m)) >= 300
+          unless sum(increase(firstword_requests_total[15m] offset 1d)) == 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: A busy proxy has had no request for 15 minutes
+          action: Place a test call. Check that agents are up, and have not fallen back to the provider.
+
+  - name: firstword-proxy
+    rules:
+      - alert: FirstwordOverloaded
+        expr: |
+          histogram_quantile(0.99, sum by (instance, le) (rate(firstword_event_loop_lag_seconds_bucket[5m]))) > 0.05
+          or max by (instance) (firstword_in_flight / firstword_in_flight_limit) > 0.8
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.instance }} is delaying streams, or is near limits.in_flight"
+          action: Add a replica, and lift any CPU limit.
+      - alert: FirstwordDown
+        expr: up{job="firstword"} == 0 or absent(up{job="firstword"})
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: Prometheus cannot reach a firstword replica
+          action: Read its standard error and restart it. Until then, point agents at the provider.
+      - alert: FirstwordRecordsDropped
+        expr: sum by (instance, sink) (increase(firstword_records_dropped_total[10m])) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.instance }} is dropping records from its {{ $labels.sink }}"
+          action: Free the disk, or unblock whatever reads standard output. Calls and metrics are not affected.

@@ -1,0 +1,115 @@
+"""Which model keeps them waiting, and why?"""
+
+from grafana_foundation_sdk.models.dashboard import Dashboard
+
+from grafana import queries as q
+from grafana.panels import HIGH_IS_GOOD, LATENCY, LOW_IS_GOOD, Column, board, chart, comparison
+
+_BY, _EACH = "upstream, model", "{{upstream}}: {{model}}"
+
+
+def _cache_hits(window: str = q.NOW) -> str:
+    return q.ratio(*(q.rate("tokens_total", f'kind="{kind}"', _BY, window) for kind in ("cached", "prompt")))
+
+
+def _median(histogram: str, window: str = q.NOW) -> str:
+    return q.quantile(0.5, histogram, by=_BY, window=window)
+
+
+def models() -> Dashboard:
+    side_by_side = comparison(
+        "Side by side",
+        [
+            Column("Traffic", q.per_minute("requests_total", by=_BY, window=q.RANGE) + " > 0", "reqpm"),
+            *(Column(f"p{p}", q.first("answer", p / 100, _BY, q.RANGE), "s", LATENCY) for p in (50, 95, 99)),
+            Column("p95 with failures", q.answer_with_failures(0.95, _BY, q.RANGE), "s", LATENCY),
+            Column("Within budget", q.within_budget(_BY, q.RANGE), "percentunit", HIGH_IS_GOOD),
+            Column("Failures", q.failure_rate(_BY, q.RANGE), "percentunit", LOW_IS_GOOD),
+            Column("Reasoning", _median("reasoning_duration_seconds", q.RANGE), "s"),
+            Column("Tool call", q.first("tool_call", 0.5, _BY, q.RANGE), "s"),
+            Column("Total time", _median("request_duration_seconds", q.RANGE), "s"),
+            Column("Prompt tokens", _median("prompt_tokens", q.RANGE), "short"),
+            Column("Cached", _cache_hits(q.RANGE), "percentunit"),
+        ],
+        about="Over the time range. p50, p95 and p99 run from the agent's whole request to the first answer, and "
+        "leave failures out. Reasoning, tool call, total time and prompt tokens are medians.",
+        if_bad="compare prompt sizes before you blame a model, then time the candidates with firstword probe.",
+    )
+    causes = [
+        chart(
+            "First answer, p95 with failures",
+            {_EACH: q.answer_with_failures(0.95, _BY)},
+            "s",
+            limits=LATENCY,
+            about="From the agent's whole request to the first answer. Failures count as infinitely slow: 60 s.",
+            if_bad="see whether prompt size or cache hits, beside this, moved at the same time.",
+        ),
+        chart(
+            "Prompt size, p50",
+            {_EACH: _median("prompt_tokens")},
+            "suffix: tokens",
+            about="As the provider reported it. Empty unless agents ask for usage.",
+            if_bad="move reference text behind a tool, and trim the history.",
+        ),
+        chart(
+            "Cache hits",
+            {_EACH: _cache_hits()},
+            "percentunit",
+            about="The share of prompt tokens that the provider had cached.",
+            if_bad="keep the start of the prompt fixed: no clock in the system prompt, and tools in one order.",
+        ),
+    ]
+    phases = [
+        chart(
+            "Reasoning time, p50",
+            {_EACH: _median("reasoning_duration_seconds")},
+            "s",
+            about="From the first reasoning to the first answer. Reasoning that is not streamed cannot be timed.",
+            if_bad="lower reasoning_effort, or use a model that does not reason.",
+        ),
+        chart(
+            "First tool call, p50",
+            {_EACH: q.first("tool_call", 0.5, _BY)},
+            "s",
+            about="From the agent's whole request to the first piece of a tool call. Failures are left out.",
+            if_bad="offer fewer tools, and have the agent say something while one runs.",
+        ),
+        chart(
+            "Total response time, p95",
+            {_EACH: q.quantile(0.95, "request_duration_seconds", by=_BY)},
+            "s",
+            about="From the agent's whole request to its end, whatever the outcome. Speech starts before this.",
+            if_bad="ask for shorter replies. It matters most where a tool call must finish.",
+        ),
+    ]
+    details = [
+        chart(
+            "Escapes by place",
+            {"{{place}}, {{action}}": q.per_minute("escapes_total", by="place, action") + " > 0"},
+            "suffix: a minute",
+            stack=True,
+            about="Characters that reached the proxy as \\uXXXX inside a message. Empty when there are none.",
+            if_bad="use json.dumps(..., ensure_ascii=False) in tools. 'left' means that repair is off.",
+        ),
+        chart(
+            "Providers' errors",
+            {
+                "{{upstream}}: {{status}}": q.per_minute(
+                    "upstream_responses_total", 'status!~"[123].."', "upstream, status"
+                )
+                + " > 0"
+            },
+            "reqpm",
+            stack=True,
+            about="Replies with a status of 400 or more. Empty when there are none.",
+            if_bad="429 is a quota to raise; other 4xx are the request's fault; a backup covers 5xx.",
+        ),
+        chart(
+            "Longest gap, p99",
+            {_EACH: q.quantile(0.99, "longest_gap_seconds", by=_BY)},
+            "s",
+            about="Each reply's longest silence after its first answer.",
+            if_bad="callers hear speech break off. Tell the provider, or set timeouts.stall.",
+        ),
+    ]
+    return board("Models", "Upstreams and models side by side.", [side_by_side], causes, phases, details)

@@ -1,0 +1,130 @@
+"""Are callers kept waiting?"""
+
+from grafana_foundation_sdk.models.dashboard import Dashboard
+
+from grafana import queries as q
+from grafana.panels import HIGH_IS_GOOD, LATENCY, LOW_IS_GOOD, PLAIN, board, chart, figure, heat_map
+
+_ANSWER = "From the agent's whole request to the first text, audio or tool call"
+
+
+def overview() -> Dashboard:
+    headlines = [
+        figure(
+            "Within budget",
+            q.within_budget(window=q.RANGE),
+            "percentunit",
+            HIGH_IS_GOOD,
+            about="Streamed replies whose first answer met the budget, over the time range. Failures count against it.",
+            if_bad="open Models to see which model is late.",
+        ),
+        figure(
+            "First answer, p50",
+            q.first("answer", 0.5, window=q.RANGE),
+            "s",
+            LATENCY,
+            about=f"{_ANSWER}, over the time range. Failures are left out.",
+            if_bad="every turn is slow. Shorten the prompt, turn reasoning off, or choose a faster model.",
+        ),
+        figure(
+            "First answer, p95",
+            q.first("answer", 0.95, window=q.RANGE),
+            "s",
+            LATENCY,
+            about=f"{_ANSWER}, over the time range. Failures are left out.",
+            if_bad="with a good p50, the provider has a slow tail. A backup cuts it.",
+        ),
+        figure(
+            "p95 with failures",
+            q.answer_with_failures(0.95, window=q.RANGE),
+            "s",
+            LATENCY,
+            about=f"{_ANSWER}, with each failure counted as infinitely slow.",
+            if_bad="'over 60 s' means that more than 5% of replies failed. See Failures by kind.",
+        ),
+        figure(
+            "Failure rate",
+            q.failure_rate(window=q.RANGE),
+            "percentunit",
+            LOW_IS_GOOD,
+            about="Requests that ended in any outcome but ok or cancelled, over the time range.",
+            if_bad="see Failures by kind, then the error field of the records.",
+        ),
+        figure(
+            "Traffic",
+            q.per_minute("requests_total", window=q.RANGE),
+            "reqpm",
+            PLAIN,
+            about="Measured requests a minute, averaged over the time range.",
+            if_bad="check that the agents' base_url points at the proxy.",
+        ),
+    ]
+    waits = [
+        chart(
+            "First answer",
+            {
+                "p50": q.first("answer", 0.5),
+                "p95": q.first("answer", 0.95),
+                "p95 with failures": q.answer_with_failures(0.95),
+            },
+            "s",
+            limits=LATENCY,
+            about=f"{_ANSWER}, against 500 ms and 1 s. A line at the top edge, 60 s, means that over 5% failed.",
+            if_bad="if p50 rose too, look for a new prompt or model. If only p95 did, suspect the provider.",
+        ),
+        chart(
+            "First chunk, first content and first phrase, p50",
+            {f"first {mark}": q.first(mark, 0.5) for mark in ("chunk", "content", "phrase")},
+            "s",
+            about="From the agent's whole request to the first event of any kind (most gateways' time to first "
+            "token), to the first text, and to the first sentence that can be spoken. Failures are left out.",
+            if_bad="chunk to content is prompt reading and reasoning. Content to phrase is a long first sentence.",
+        ),
+    ]
+    spread = [
+        heat_map(
+            "First answer, distribution",
+            q.per_minute("time_to_first_answer_seconds_bucket", by="le"),
+            about=f"{_ANSWER}: replies a minute in each band. Failures are left out.",
+            if_bad="two bands are two populations, such as cache hits and misses. Choose one model or agent.",
+        ),
+        chart(
+            "Within budget, by model",
+            {"{{upstream}}: {{model}}": q.within_budget("upstream, model")},
+            "percentunit",
+            limits=HIGH_IS_GOOD,
+            about="Streamed replies whose first answer met the budget. Failures count against it.",
+            if_bad="open Models, and compare that model's prompt size, cache hits and reasoning.",
+        ),
+    ]
+    trouble = [
+        chart(
+            "Outcomes",
+            {"{{outcome}}": q.per_minute("requests_total", by="outcome") + " > 0"},
+            "reqpm",
+            stack=True,
+            about="How requests ended. All but ok and cancelled are failures.",
+            if_bad="see Failures by kind.",
+        ),
+        chart(
+            "Failures by kind",
+            {"{{upstream}}: {{outcome}}": q.per_minute("requests_total", q.FAILED, "upstream, outcome") + " > 0"},
+            "reqpm",
+            stack=True,
+            about="Failed requests. Empty when there are none.",
+            if_bad="rejected is the proxy's doing: check client keys and limits. The rest are the provider's.",
+        ),
+        chart(
+            "Barge-ins and stalls",
+            {
+                "barge-ins": q.share("requests_total", 'outcome="cancelled"'),
+                "gave up waiting": q.share("requests_total", 'outcome="abandoned"'),
+                "stalls": q.ratio(q.rate("stalls_total"), q.rate("requests_total")),
+            },
+            "percentunit",
+            about="Requests that the agent left while all was well, that it left during a silence, and replies "
+            "that fell silent for longer than stall_after.",
+            if_bad="barge-ins are normal. For stalls, set timeouts.stall so that the agent can recover.",
+        ),
+    ]
+    return board("Overview", "Whether callers are kept waiting.", headlines, waits, spread, trouble)

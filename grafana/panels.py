@@ -1,0 +1,118 @@
+"""The few kinds of panel that the dashboards use, and their layout."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from grafana_foundation_sdk.builders import common, dashboard, heatmap, prometheus, stat, table, timeseries
+from grafana_foundation_sdk.models import common as style
+from grafana_foundation_sdk.models import dashboard as model
+from grafana_foundation_sdk.models.heatmap import HeatmapColorMode
+from grafana_foundation_sdk.models.prometheus import PromQueryFormat
+
+from grafana.queries import TOP_EDGE
+
+SOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
+Steps = Sequence[tuple[float | None, str]]
+
+PLAIN: Steps = ((None, "text"),)
+LATENCY: Steps = ((None, "green"), (0.5, "yellow"), (1, "red"))
+HIGH_IS_GOOD: Steps = ((None, "red"), (0.9, "yellow"), (0.95, "green"))
+LOW_IS_GOOD: Steps = ((None, "green"), (0.01, "yellow"), (0.05, "red"))
+
+_OVER_THE_TOP = model.RangeMap(
+    options=model.DashboardRangeMapOptions(
+        from_val=TOP_EDGE, to=1e9, result=model.ValueMappingResult(text=f"over {TOP_EDGE} s", color="red")
+    )
+)
+
+
+class Column(NamedTuple):
+    title: str
+    expression: str
+    unit: str
+    steps: Steps = PLAIN
+
+
+def _thresholds(steps: Steps) -> dashboard.ThresholdsConfig:
+    levels = [model.Threshold(value=value, color=color) for value, color in steps]
+    return dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(levels)
+
+
+def _panel(kind: Any, title: str, unit: str, about: str, if_bad: str, queries: Sequence[prometheus.Dataquery]) -> Any:
+    panel = kind.Panel().title(title).unit(unit).description(f"{about}\n\n**If it is bad:** {if_bad}")
+    targets = [query.ref_id(chr(ord("A") + number)).datasource(SOURCE) for number, query in enumerate(queries)]
+    return panel.datasource(SOURCE).targets(targets)
+
+
+def figure(title: str, expression: str, unit: str, steps: Steps, *, about: str, if_bad: str) -> Any:
+    panel = _panel(stat, title, unit, about, if_bad, [prometheus.Dataquery().expr(expression).instant()])
+    panel.mappings([_OVER_THE_TOP] if unit == "s" else []).graph_mode(style.BigValueGraphMode.NONE)
+    panel.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+    return panel.thresholds(_thresholds(steps)).no_value("No traffic").height(4)
+
+
+def chart(
+    title: str, lines: Mapping[str, str], unit: str, *, about: str, if_bad: str, limits: Steps = (), stack: bool = False
+) -> Any:
+    queries = [prometheus.Dataquery().expr(query).legend_format(legend).range() for legend, query in lines.items()]
+    panel = _panel(timeseries, title, unit, about, if_bad, queries).height(8).line_width(2)
+    panel.legend(common.VizLegendOptions().show_legend(True).placement(style.LegendPlacement.BOTTOM))
+    panel.tooltip(common.VizTooltipOptions().mode(style.TooltipDisplayMode.MULTI).sort(style.SortOrder.DESCENDING))
+    if stack:
+        panel.stacking(common.StackingConfig().mode(style.StackingMode.NORMAL)).fill_opacity(40).line_width(1)
+    if limits:
+        dashed = common.GraphThresholdsStyleConfig().mode(style.GraphThresholdsStyleMode.DASHED)
+        panel.thresholds(_thresholds(limits)).thresholds_style(dashed)
+    if any(f"* 0 + {TOP_EDGE}" in query for query in lines.values()):  # so that the top edge flattens nothing
+        scale = common.ScaleDistributionConfig().type(style.ScaleDistribution.LOG).log(2)
+        return panel.scale_distribution(scale).mappings([_OVER_THE_TOP])
+    return panel.min(0)
+
+
+def heat_map(title: str, expression: str, *, about: str, if_bad: str) -> Any:
+    query = prometheus.Dataquery().expr(expression).format(PromQueryFormat.HEATMAP).legend_format("{{le}}").range()
+    colors = heatmap.HeatmapColorOptions().mode(HeatmapColorMode.SCHEME).scheme("Oranges").steps(64)
+    panel = _panel(heatmap, title, "short", about, if_bad, [query]).calculate(False).color(colors)
+    return panel.y_axis(heatmap.YAxisConfig().unit("s")).max_data_points(60).height(8)
+
+
+def comparison(title: str, columns: Sequence[Column], *, about: str, if_bad: str) -> Any:
+    queries = [prometheus.Dataquery().expr(c.expression).instant().format(PromQueryFormat.TABLE) for c in columns]
+    panel = _panel(table, title, "s", about, if_bad, queries).height(8).no_value("-")
+    names = {f"Value #{chr(ord('A') + number)}": column.title for number, column in enumerate(columns)}
+    panel.with_transformation(model.DataTransformerConfig(id_val="merge", options={}))
+    tidy = {"excludeByName": {"Time": True}, "renameByName": names}
+    panel.with_transformation(model.DataTransformerConfig(id_val="organize", options=tidy))
+    for column in columns:
+        settings = {
+            "unit": column.unit,
+            "thresholds": _thresholds(column.steps).build(),
+            "mappings": [_OVER_THE_TOP] if column.unit == "s" else [],
+            "custom.cellOptions": {"type": "color-text"},
+        }
+        panel.override_by_name(column.title, [model.DynamicConfigValue(key, value) for key, value in settings.items()])
+    return panel
+
+
+def _choice(label: str, series: str) -> dashboard.QueryVariable:
+    variable = dashboard.QueryVariable(label).label(label.title()).datasource(SOURCE)
+    variable.query(f"label_values({series}, {label})").refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
+    variable.current(model.VariableOption(text="All", value="$__all")).sort(model.VariableSort.ALPHABETICAL_ASC)
+    return variable.multi(True).include_all(True).all_value(".*")
+
+
+def board(name: str, about: str, *rows: Sequence[Any], by_replica: bool = False) -> model.Dashboard:
+    """Each row's panels share its width equally."""
+    built = dashboard.Dashboard(f"firstword: {name}").uid(f"firstword-{name.lower()}").description(about)
+    built.tags(["firstword"]).refresh("30s").time("now-30m", "now").tooltip(model.DashboardCursorSync.CROSSHAIR)
+    link = dashboard.DashboardLink("firstword").type(model.DashboardLinkType.DASHBOARDS).tags(["firstword"])
+    built.link(link.keep_time(True).include_vars(True))
+    built.with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
+    built.with_variable(_choice("upstream", "firstword_requests_total"))
+    built.with_variable(_choice("model", 'firstword_requests_total{upstream=~"$upstream"}'))
+    built.with_variable(_choice("agent", 'firstword_requests_total{upstream=~"$upstream", model=~"$model"}'))
+    if by_replica:
+        built.with_variable(_choice("instance", "firstword_build_info"))
+    for number, (panel, width) in enumerate(((panel, 24 // len(row)) for row in rows for panel in row), 1):
+        built.with_panel(panel.id(number).span(width))
+    return built.build()

@@ -1,0 +1,88 @@
+"""Is the proxy itself the cause?"""
+
+from grafana_foundation_sdk.models.dashboard import Dashboard
+
+from grafana import queries as q
+from grafana.panels import board, chart
+
+_OWN = q.REPLICAS
+
+
+def proxy_health() -> Dashboard:
+    delay = [
+        chart(
+            "Overhead",
+            {f"p{p}": q.quantile(p / 100, "overhead_seconds", scope=_OWN) for p in (50, 99)},
+            "s",
+            about="From the agent's whole request to handing it to the HTTP client. Repair is most of it.",
+            if_bad="large escaped prompts take time to repair. Stop escaping them in the agent.",
+        ),
+        chart(
+            "Event loop lag, p99",
+            {"{{instance}}": q.quantile(0.99, "event_loop_lag_seconds", by="instance", scope=_OWN)},
+            "s",
+            about="How late a 100 ms timer fired. Every chunk and every mark can be late by as much.",
+            if_bad="add a replica, or lift the CPU limit.",
+        ),
+        chart(
+            "New upstream connections, p95",
+            {"{{upstream}}": q.quantile(0.95, "connect_seconds", 'upstream=~"$upstream"', "upstream", scope=_OWN)},
+            "s",
+            about="DNS, TCP and TLS, for requests that found no idle connection. Empty when all did.",
+            if_bad="set warm_connections, or run the proxy nearer the provider.",
+        ),
+    ]
+    load = [
+        chart(
+            "Streams",
+            {"{{instance}}": q.gauge("in_flight")},
+            "short",
+            about="Requests and sockets being relayed. Past limits.in_flight, agents get 503.",
+            if_bad="add a replica. If traffic is flat, replies have slowed down.",
+        ),
+        chart(
+            "Connections",
+            {"{{side}}": q.gauge("connections", "side")},
+            "short",
+            about="Open connections from agents and to upstreams, idle ones included.",
+            if_bad="if they only grow, an agent makes a client for each call and never closes it.",
+        ),
+        chart(
+            "Traffic by replica",
+            {"{{instance}}": q.per_minute("requests_total", _OWN, "instance")},
+            "reqpm",
+            stack=True,
+            about="Measured requests.",
+            if_bad="agents keep connections, so a new replica fills slowly. Balance by request, as nginx does.",
+        ),
+    ]
+    resources = [
+        chart(
+            "CPU",
+            {"{{instance}}": q.rate("process_cpu_seconds_total", by="instance", scope=_OWN)},
+            "percentunit",
+            about="Share of one core, which is all that a replica can use. Linux only.",
+            if_bad="above half, add a replica.",
+        ),
+        chart(
+            "Memory",
+            {
+                "{{instance}}": q.gauge("process_resident_memory_bytes"),
+                "{{instance}}, request bodies": q.gauge("buffered_bytes"),
+            },
+            "bytes",
+            about="Resident memory (Linux only), and the request bodies held within it.",
+            if_bad="lower limits.buffered_bytes or limits.request_bytes.",
+        ),
+        chart(
+            "Lost measurements",
+            {
+                "dropped from the {{sink}}": q.per_minute("records_dropped_total", by="sink", scope=_OWN),
+                "watch errors": q.per_minute("watch_errors_total", scope=_OWN),
+            },
+            "suffix: a minute",
+            about="Records that could not be written, and replies that could not be watched. Calls went on.",
+            if_bad="free the disk or unblock standard output. For watch errors, read standard error.",
+        ),
+    ]
+    return board("Proxy", "The proxy's own cost and health.", delay, load, resources, by_replica=True)

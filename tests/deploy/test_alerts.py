@@ -1,0 +1,105 @@
+"""Scenarios for `promtool test rules`: each says which alerts fire, and all the others must be quiet."""
+
+import subprocess
+
+import pytest
+import yaml
+
+from tests.support.outside import ROOT, program
+
+RULES = ROOT / "deploy/prometheus"
+ALERTS = [rule for group in yaml.safe_load((RULES / "alerts.yml").read_text())["groups"] for rule in group["rules"]]
+LABELS = 'upstream="u",model="m",agent="a"'
+
+
+def counter(*phases):
+    """Each phase is a number of minutes and the rise in each."""
+    values = [0]
+    for minutes, rise in phases:
+        values += [values[-1] + rise * (minute + 1) for minute in range(minutes)]
+    return " ".join(f"{value:.4f}" for value in values)
+
+
+def traffic(*phases, edge="1.0", replica="one"):
+    """Each phase is minutes, then replies a minute: quick, slow, failed and stalled."""
+    weights = {
+        f'time_to_first_answer_seconds_bucket{{le="{edge}",': (1, 0, 0, 0),
+        "time_to_first_answer_seconds_count{": (1, 1, 0, 0),
+        'requests_total{outcome="ok",': (1, 1, 0, 0),
+        'requests_total{outcome="http_error",': (0, 0, 1, 0),
+        'budget_requests_total{verdict="failed",': (0, 0, 1, 0),
+        "stalls_total{": (0, 0, 0, 1),
+    }
+    series = {}
+    for name, weight in weights.items():
+        rises = [(minutes, sum(w * n for w, n in zip(weight, counts, strict=True))) for minutes, *counts in phases]
+        if "time_to" not in name or any(quick or slow for _, quick, slow, *_ in phases):
+            series[f'firstword_{name}{LABELS},instance="{replica}"}}'] = counter(*rises)
+    return series
+
+
+def lag(within_25_ms):
+    edges = {"0.025": within_25_ms, "0.1": 600, "+Inf": 600}
+    return {f'firstword_event_loop_lag_seconds_bucket{{le="{le}"}}': counter((30, rise)) for le, rise in edges.items()}
+
+
+UP = 'up{job="firstword"}'
+SCENARIOS = {
+    "p95 just under 1 s": (400, traffic((400, 95.1, 4.9, 0, 0)), []),
+    "the same, with the edge spelled 1": (400, traffic((400, 95.1, 4.9, 0, 0), edge="1"), []),
+    "a handful of calls an hour, all bad": (400, traffic((400, 0, 0.3, 0.3, 0.3)), []),
+    "a handful of calls an hour, then none": (140, traffic((120, 0.6, 0, 0, 0), (20, 0, 0, 0, 0)), []),
+    "a five-minute blip": (366, traffic((360, 50, 0, 0, 0), (6, 0, 50, 0, 0)), []),
+    "half an hour of slow replies": (390, traffic((360, 50, 0, 0, 0), (30, 0, 50, 0, 0)), ["FastBurn"]),
+    "slow, but recovered": (400, traffic((360, 50, 0, 0, 0), (30, 0, 50, 0, 0), (10, 50, 0, 0, 0)), []),
+    "15% slow for hours": (400, traffic((400, 85, 15, 0, 0)), ["SlowBurn"]),
+    "two replicas, each under the least number": (
+        70,
+        traffic((70, 0, 1, 0, 0)) | traffic((70, 0, 1, 0, 0), replica="two"),
+        ["FastBurn"],
+    ),
+    "failing from the start, with no histogram": (14, traffic((14, 0, 0, 20, 0)), ["FastBurn", "Failures"]),
+    "2% fail and 2% stall": (60, traffic((60, 196, 0, 4, 4)), []),
+    "10% stall": (30, traffic((30, 50, 0, 0, 5)), ["Stalls"]),
+    "traffic stops": (80, traffic((60, 20, 0, 0, 0), (20, 0, 0, 0, 0)), ["TrafficStopped"]),
+    "closing time, as yesterday": (
+        1520,
+        traffic((60, 20, 0, 0, 0), (1380, 0, 0, 0, 0), (60, 20, 0, 0, 0), (20, 0, 0, 0, 0)),
+        [],
+    ),
+    "a healthy proxy": (30, lag(600) | {"firstword_in_flight": "100x30", "firstword_in_flight_limit": "4096x30"}, []),
+    "a lagging loop": (30, lag(500), ["Overloaded"]),
+    "nearly full": (30, {"firstword_in_flight": "4000x30", "firstword_in_flight_limit": "4096x30"}, ["Overloaded"]),
+    "a restart": (11, {UP: "1x9 0 1"}, []),
+    "down": (15, {UP: "1x9 0x6"}, ["Down"]),
+    "gone": (20, {UP: "1x5"}, ["Down"]),
+    "a full disk": (20, {'firstword_records_dropped_total{sink="log"}': counter((20, 5))}, ["RecordsDropped"]),
+}
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_scenario(name, tmp_path):
+    minutes, series, firing = SCENARIOS[name]
+    check = {
+        "expr": 'group by (alertname) (ALERTS{alertstate="firing"})',
+        "eval_time": f"{minutes}m",
+        "exp_samples": [{"labels": f'{{alertname="Firstword{alert}"}}', "value": 1} for alert in firing],
+    }
+    inputs = [{"series": key, "values": values} for key, values in ({UP: f"1x{minutes}"} | series).items()]
+    case = {
+        "rule_files": [str(RULES / "recording.yml"), str(RULES / "alerts.yml")],
+        "group_eval_order": ["firstword-objective", "firstword-calls", "firstword-proxy"],
+        "tests": [{"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}],
+    }
+    (tmp_path / "case.yml").write_text(yaml.safe_dump(case))
+    run = subprocess.run([program("promtool"), "test", "rules", tmp_path / "case.yml"], capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
+def test_every_alert_says_what_to_do_and_fires_in_some_scenario():
+    fired = {f"Firstword{alert}" for *_, firing in SCENARIOS.values() for alert in firing}
+    assert {rule["alert"] for rule in ALERTS if rule["annotations"]["action"]} == fired
+
+
+def test_the_scrape_config_is_valid():
+    assert subprocess.run([program("promtool"), "check", "config", RULES / "prometheus.yml"]).returncode == 0

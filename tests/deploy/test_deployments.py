@@ -1,0 +1,119 @@
+"""Each deployment's files pass its own tool, and its config and command line start a working proxy."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from proxy import __version__, units
+from tests.support.outside import ROOT, program
+from tests.support.rig import FIRSTWORD, Process
+from tests.support.streams import REPLY
+from tests.support.tls_front import tls_front
+
+DEPLOY = ROOT / "deploy"
+DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
+HEALTH_CHECK, IMAGE_COMMAND = map(json.loads, re.findall(r"CMD (\[.*\])", DOCKERFILE))
+
+
+def output(name, *arguments):
+    return subprocess.run([program(name), *arguments], check=True, capture_output=True, text=True).stdout
+
+
+def compose(*files):
+    return yaml.safe_load(output("docker-compose", *(f"--file={DEPLOY / name}" for name in files), "config"))
+
+
+def time_to_drain(config):
+    timeouts = {"drain_delay": "0s", "drain": "30s"} | yaml.safe_load(config).get("timeouts", {})
+    return units.delay(timeouts["drain_delay"]) + units.delay(timeouts["drain"])
+
+
+@pytest.fixture
+def launch(stack, provider, tmp_path):
+    """Runs a command line with a config, their addresses alone moved to free ports on loopback."""
+
+    def local(text):
+        text = re.sub(r"(0\.0\.0\.0|127\.0\.0\.1):(8080|9464)", "127.0.0.1:0", text)
+        return re.sub(r"https://\S+", provider.url, text).replace("/etc/firstword", str(tmp_path))
+
+    async def launch(arguments, config=""):
+        (tmp_path / "config.yaml").write_text(local(config))
+        env = {"FIRSTWORD_CLIENT_KEY": "client", "OPENAI_API_KEY": "real", "LOGS_DIRECTORY": str(tmp_path)}
+        proxy = await stack.enter_async_context(Process(*FIRSTWORD, *map(local, arguments), env=env))
+        assert (await proxy.http.get(proxy.url + "/metrics")).status == 404
+        assert await proxy.metric("build_info", version=__version__) == 1
+        if config:
+            provider.always()
+            assert yaml.safe_load(config)["admin_listen"].endswith(":9464")
+            assert (await proxy.ask(headers={"authorization": "Bearer client"})).data == b"".join(REPLY)
+        return proxy
+
+    return launch
+
+
+async def test_the_images_command_and_health_check(launch):
+    proxy = await launch(IMAGE_COMMAND, (DEPLOY / "config.yaml").read_text())
+    script = HEALTH_CHECK[-1].replace("127.0.0.1:9464", proxy.admin_url.removeprefix("http://"))
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+    proxy.process.terminate()
+    await proxy.exit_code()
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 1
+    assert re.search(r"^USER [1-9]", DOCKERFILE, re.MULTILINE)
+
+
+def test_compose_is_pinned_and_published_on_loopback_only():
+    services = compose("compose.yaml")["services"]
+    assert services["proxy"]["image"] == f"firstword:{__version__}"
+    assert units.delay(services["proxy"]["stop_grace_period"]) > time_to_drain((DEPLOY / "config.yaml").read_text())
+    for service in services.values():
+        assert re.search(r":v?\d+\.\d+\.\d+$", service["image"])
+        assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
+        assert all(Path(volume["source"]).exists() for volume in service["volumes"] if volume["type"] == "bind")
+    (provider,) = yaml.safe_load((ROOT / "grafana/provisioning/dashboards/firstword.yaml").read_text())["providers"]
+    assert provider["options"]["path"] in [volume["target"] for volume in services["grafana"]["volumes"]]
+
+
+async def test_the_compose_demo(launch):
+    demo = await launch(compose("compose.yaml", "compose.demo.yaml")["services"]["proxy"]["command"])
+    assert "SIMULATED" in demo.stderr
+
+
+@pytest.mark.parametrize("overlay", ["base", "monitored"])
+async def test_kubernetes(launch, overlay):
+    built = yaml.safe_load_all(output("kustomize", "build", DEPLOY / "kubernetes" / overlay))
+    objects = {item["kind"]: item for item in built}
+    assert ("ServiceMonitor" in objects) == (overlay == "monitored")
+    template, config = objects["Deployment"]["spec"]["template"], objects["ConfigMap"]["data"]["config.yaml"]
+    (container,) = template["spec"]["containers"]
+    assert container["image"] == f"firstword:{__version__}"
+    assert template["spec"]["terminationGracePeriodSeconds"] > time_to_drain(config)
+    assert objects["Service"]["spec"]["selector"] == template["metadata"]["labels"]
+    assert objects["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"] == template["metadata"]["labels"]
+    proxy = await launch(container["args"], config)
+    for probe in ("readinessProbe", "livenessProbe"):
+        assert (await proxy.http.get(proxy.admin_url + container[probe]["httpGet"]["path"])).status == 200
+
+
+async def test_systemd(launch, provider, tmp_path):
+    unit, config = ((DEPLOY / "systemd" / name).read_text() for name in ("firstword.service", "config.yaml"))
+    (tmp_path / "firstword.service").write_text(unit.replace("/opt/firstword", sys.prefix))
+    verify = [program("systemd-analyze"), "verify", tmp_path / "firstword.service"]
+    verified = subprocess.run(verify, capture_output=True, text=True)
+    assert (verified.returncode, "firstword.service" in verified.stderr) == (0, False), verified.stderr
+    assert int(re.search(r"TimeoutStopSec=(\d+)", unit)[1]) > time_to_drain(config)
+    await launch(shlex.split(re.search(r"ExecStart=(.*)", unit)[1])[1:], config)
+    assert provider.requests[0].headers["authorization"] == "Bearer real"
+
+
+async def test_nginx_serves_tls_and_hides_the_metrics(start, provider, tmp_path):
+    provider.always()
+    rig = await start(admin_listen="127.0.0.1:0")
+    async with tls_front(tmp_path, rig.url, rig.url) as (rig.url, trust):
+        assert (await rig.ask(ssl=trust)).data == b"".join(REPLY)
+        assert (await rig.http.get(rig.url + "/metrics", ssl=trust)).status == 404
