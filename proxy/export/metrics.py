@@ -1,5 +1,6 @@
 """Prometheus metrics: a bounded number of label sets, and the proxy's own health."""
 
+import asyncio
 from collections.abc import Callable, Iterator
 
 import prometheus_client
@@ -68,6 +69,7 @@ class Metrics:
     ) -> None:
         self._gauge("in_flight", "Requests and sockets being relayed.").set_function(in_flight)
         self._gauge("buffered_bytes", "Request bodies held in memory.").set_function(buffered_bytes)
+        self._gauge("tasks", "Tasks on the event loop.").set_function(lambda: len(asyncio.all_tasks()))
         connections = self._gauge("connections", "Open connections.", "side")
         connections.labels("agent").set_function(agent_connections)
         connections.labels("upstream").set_function(upstream_connections)

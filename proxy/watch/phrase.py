@@ -7,12 +7,14 @@ non-blank character after its end.
 import re
 
 _ENDS = "!?।॥。？！｡．؟۔։።፧။។៕།‼⁇⁈⁉"
-_CLOSERS = "\"'”’»)\\]}」』）*_"
-_ANY_END = re.compile(f"[.…{_ENDS}]")
+_STOPS = ".…"  # these end a sentence only before a space
+_CLOSERS = "\"'”’»)]}」』）*_"
+_CLOSER = f"[{re.escape(_CLOSERS)}]"
 _BOUNDARY = re.compile(
-    f"(?P<end>[{_ENDS}]|[.…](?=[{_CLOSERS}]{{0,4}}\\s))[{_CLOSERS}]{{0,4}}\\s*(?=(?P<next>[^\\s.…{_ENDS}{_CLOSERS}])"
-    f"|(?<=\\s)[{_CLOSERS}])"
+    rf"(?P<end>[{_ENDS}{_STOPS}])(?:{_CLOSER}{{0,4}}\s+|(?<![{_STOPS}]){_CLOSER}{{0,4}}+)"
+    rf"(?=(?P<next>[^\s{_STOPS}{_ENDS}]))"
 )
+_MAY_PRECEDE_NEXT = " \t\r\n\xa0\u3000" + _ENDS + _STOPS + _CLOSERS
 _LAST_WORD = re.compile(r"(?:\A|(?P<newline>\n)|[\s(\"'“‘*])(?P<word>[^\s(\"'“‘*]*)\Z")
 _DOTTED = re.compile(r"(?:[^\W\d_]\.)+[^\W\d_]|.*\.")  # a.m, U.S, or an ellipsis
 _TITLES = "dr mr mrs ms prof sr jr st mt vs rs smt shri sri approx e.g i.e डॉ डा प्रो रु श्री డా రూ ডা ডাঃ ડૉ ಡಾ ഡോ"
@@ -30,22 +32,22 @@ class PhraseFinder:
 
     def feed(self, piece: str) -> bool:
         """Whether the text so far holds a whole sentence and the start of the next."""
-        seen = len(self._tail)
-        text = self._tail + piece if seen else piece.lstrip()
-        if _ANY_END.search(text):
-            for match in _BOUNDARY.finditer(text):
-                long_enough = self._dropped + match.end("end") >= self._min_chars
-                if match.end() >= seen and long_enough and self._ends_sentence(text, match):
-                    return True
-        if len(text) > 2 * _CONTEXT:
-            kept = text.rstrip()[-_CONTEXT:] + text[len(text.rstrip()) :][-2:]
+        tail = self._tail
+        text, at = tail + piece if tail else piece.lstrip(), len(tail.rstrip(_MAY_PRECEDE_NEXT))
+        while match := _BOUNDARY.search(text, at):
+            if self._dropped + match.end("end") >= self._min_chars and self._ends_sentence(text, match):
+                return True
+            at = match.end()
+        if len(text) > 4 * _CONTEXT:
+            words = text.rstrip()
+            kept = words[-_CONTEXT:] + text[len(words) :][-2:]
             self._dropped += len(text) - len(kept)
             text = kept
         self._tail = text
         return False
 
     def _ends_sentence(self, text: str, match: re.Match[str]) -> bool:
-        if match["end"] not in ".…":
+        if match["end"] not in _STOPS:
             return True
         last = _LAST_WORD.search(text[max(0, match.start() - 16) : match.start()])
         word = last["word"] if last else ""
@@ -54,5 +56,5 @@ class PhraseFinder:
         if word.isdigit():  # "1." opens a list item
             return not (last and (last["newline"] or self._dropped + match.start() == len(word)))
         if match["end"] == "…" or _DOTTED.fullmatch(word):
-            return not (match["next"] or "").islower()
+            return not match["next"].islower()
         return True

@@ -1,0 +1,1 @@
+"""Measurements against the project's targets. Every provider here is simulated."""

@@ -1,0 +1,36 @@
+"""python -m tests.bench [PART ...]. Exits 1 if a target is missed."""
+
+import gc
+import os
+import platform
+import sys
+import tempfile
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import uvloop
+
+from proxy.relay.listener import raise_descriptor_limit
+from tests.bench import results
+from tests.bench.scaling import scaling
+from tests.bench.speed import capacity, compare, disturb
+from tests.support.provider import Provider
+
+PARTS = {part.__name__: part for part in (compare, disturb, capacity, scaling)}
+
+
+async def main(names):
+    for name in names:
+        async with AsyncExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            await PARTS[name](stack, await stack.enter_async_context(Provider(remembers=False)), folder)
+        gc.collect()
+
+
+if set(sys.argv[1:]) - set(PARTS):
+    sys.exit(f"The parts are: {' '.join(PARTS)}")
+print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}. The provider is simulated.")
+raise_descriptor_limit()
+gc.disable()  # a pause here would be charged to the proxy
+uvloop.run(main(sys.argv[1:] or PARTS))
+sys.exit(bool(results.missed))
