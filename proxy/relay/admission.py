@@ -43,6 +43,8 @@ class Admission:
         self.hold(exchange, request.content_length or 0)
         content, seconds = request.content, exchange.config.timeouts.request
         try:
+            if not content.is_eof() and request.headers.get("expect", "").lower() == "100-continue":
+                await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             if content.is_eof():  # the usual case needs no timer
                 body = await content.readany()
                 self.hold(exchange, len(body))

@@ -24,6 +24,7 @@ Begin = Callable[[aiohttp.ClientResponse], Awaitable[Write]]
 
 READ_ON = 1.0  # seconds to wait for usage and the body's end, once the agent has left a finished reply
 _CHECK_EVERY = 1.0
+_BATCH, _LARGE_READ = 64, 4096
 _BLOCKED = 0.001  # a write that took longer waited for the agent
 
 
@@ -68,6 +69,7 @@ class Attempt:
         self._timeouts = timeouts
         self._keep_reply = keep_reply
         self._writing = False
+        self._unseen: list[tuple[bytes, float]] = []
 
     async def run(self, begin: Begin) -> None:
         """Raises nothing but its own cancellation, which it takes to mean that the agent left."""
@@ -96,9 +98,15 @@ class Attempt:
 
     def close(self, ending: Ending, fault: str | None = None) -> None:
         now = perf_counter()
+        self._look()
         if self._writing:
             self.timeline.excuse(now - self._heard)
         self.timeline.close(ending, now, fault)
+
+    def shut_down(self) -> None:
+        self._look()
+        if self.timeline.finished is None:
+            self.close(Ending.REJECTED, "shutting_down")
 
     async def _open(self) -> aiohttp.ClientResponse:
         try:
@@ -134,27 +142,36 @@ class Attempt:
         if self.trip.api:
             coding = response.headers.get("content-encoding", "").lower()
             self.watcher = Watcher(self.trip.api, timeline, coding, keep=self._keep_reply)
-        watcher, read = self.watcher, response.content.readany
+        read, unseen = response.content.readany, self._unseen
         # Only back-pressure may suspend this between reads: a broken connection's error would overtake its data.
         while data := await read():
             self._heard = now = perf_counter()
+            unseen.append((data, now))
             self._writing = True
-            try:
-                await write(data)
-            finally:
-                blocked = perf_counter() - now
-                if watcher:
-                    watcher.feed(data, now)
+            await write(data)
+            blocked = perf_counter() - now
             if self.after_look:
+                self._look()
                 await self.after_look()
                 blocked = perf_counter() - now
             self._writing = False
             if blocked > _BLOCKED:
+                self._look()
                 timeline.excuse(blocked)
                 self._heard += blocked
-        if watcher:
-            watcher.end(self._heard)
+            elif len(unseen) == _BATCH or len(data) > _LARGE_READ:
+                self._look()
+        self._look()
+        if self.watcher:
+            self.watcher.end(self._heard)
         self.close(Ending.COMPLETE)
+
+    def _look(self) -> None:
+        """Reads keep their times, so they can be looked at in batches, which takes far less CPU."""
+        if watcher := self.watcher:
+            for data, now in self._unseen:
+                watcher.feed(data, now)
+        self._unseen.clear()
 
     async def _agent_left(self) -> None:
         timeline, was_open = self.timeline, not self.timeline.ending
@@ -172,6 +189,7 @@ class Attempt:
     def _check(self) -> None:
         """The watchdog: one timer for all the timeouts, so that a read costs no timer of its own."""
         now = perf_counter()
+        self._look()
         due, ending, fault = min(self._deadlines(), key=lambda deadline: deadline[0])
         if due > now:
             wait = min(due - now, _CHECK_EVERY, self._timeouts.stall or _CHECK_EVERY)

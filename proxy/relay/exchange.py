@@ -36,19 +36,16 @@ class Exchange:
     backup: str | None = None
     own_status: int | None = None  # when the proxy answered, and not the provider
     keep_words: bool = False
-    wall_time: float = field(init=False)
     timeline: Timeline = field(init=False)  # of the reply that the agent got
 
     def __post_init__(self) -> None:
         self.call_id = self.call_id or clean(
             self.headers.get("x-firstword-call-id") or self.headers.get("x-livekit-job-id")
         )
-        self.start_clock()
+        self.timeline = Timeline(time.perf_counter(), self.config.phrase_min_chars, self.keep_words)
 
-    def start_clock(self, at: float | None = None) -> None:
-        now = time.perf_counter()
-        self.wall_time = time.time() - (now - at if at else 0)
-        self.timeline = Timeline(at or now, self.config.phrase_min_chars, self.keep_words)
+    def start_clock(self, at: float) -> None:
+        self.timeline.start = self.timeline.quiet_since = at
 
     @property
     def agent(self) -> str:
@@ -76,9 +73,10 @@ class Exchange:
         first_answer_ms = mark(timeline.first_answer)
         gap = timeline.longest_gap if first_answer_ms is not None else None
         has_backup = self.stream and config.upstreams[self.route.upstream].backup
+        wall_time = time.time() - (time.perf_counter() - timeline.start)
         return Record(
             id=self.id,
-            time=datetime.fromtimestamp(self.wall_time, UTC).isoformat(timespec="milliseconds")[:-6] + "Z",
+            time=datetime.fromtimestamp(wall_time, UTC).isoformat(timespec="milliseconds")[:-6] + "Z",
             upstream=self.route.upstream,
             api=self.api or "",
             model=self.model,

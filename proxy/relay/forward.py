@@ -17,9 +17,9 @@ from proxy.relay.routes import Route
 from proxy.watch.timeline import Ending
 
 
-async def forward(gateway: Gateway, request: web.Request, route: Route) -> web.StreamResponse:
+async def forward(gateway: Gateway, request: web.BaseRequest, route: Route) -> web.StreamResponse:
     exchange = Exchange(gateway.config, route, route.api(request.method), request.headers)
-    reply = Reply(request, exchange.id, partial(gateway.recorder.accepted, exchange))
+    reply = Reply(request, exchange.id, lambda: gateway.draining, partial(gateway.recorder.accepted, exchange))
     task = asyncio.current_task()
     assert task
     gateway.active[exchange.id] = partial(_shut_down, exchange, task)
@@ -39,14 +39,14 @@ async def forward(gateway: Gateway, request: web.Request, route: Route) -> web.S
     finally:
         exchange.timeline.close(Ending.REJECTED, perf_counter(), "internal_error")
         gateway.finish(exchange)
-    if reply.response is None:
+    if not reply.begun:
         return refuse(exchange, refusal or shutting_down())
     if exchange.timeline.ending is not Ending.COMPLETE:
         reply.break_off()
-    return reply.response
+    return reply
 
 
-async def _relay(gateway: Gateway, request: web.Request, exchange: Exchange, reply: Reply) -> None:
+async def _relay(gateway: Gateway, request: web.BaseRequest, exchange: Exchange, reply: Reply) -> None:
     config = exchange.config
     upstream = config.upstreams[exchange.route.upstream]
     outgoing = headers.for_upstream(request.headers, watched=bool(exchange.api))
@@ -54,7 +54,7 @@ async def _relay(gateway: Gateway, request: web.Request, exchange: Exchange, rep
         headers.check_key(headers.presented_keys(request.headers), config.client_keys)
         headers.replace_key(outgoing, upstream, exchange.api)
     body = await gateway.admission.read_body(request, exchange)
-    exchange.start_clock()
+    exchange.start_clock(perf_counter())
     head = identify(exchange, body)
     if is_crowded(request):
         raise out_of_descriptors()
@@ -76,7 +76,8 @@ def refuse(exchange: Exchange, refusal: Refusal) -> web.Response:
 
 
 def _shut_down(exchange: Exchange, task: asyncio.Task[object]) -> None:
-    for timeline in (exchange.timeline, *(attempt.timeline for attempt in exchange.attempts)):
-        if timeline.finished is None:
-            timeline.close(Ending.REJECTED, perf_counter(), "shutting_down")
+    for attempt in exchange.attempts:
+        attempt.shut_down()
+    if not exchange.attempts:
+        exchange.timeline.close(Ending.REJECTED, perf_counter(), "shutting_down")
     task.cancel()

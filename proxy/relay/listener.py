@@ -80,7 +80,7 @@ class Listener:
         self.connections: set[Connection] = set()
         self.last_descriptor = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS
 
-    async def open(self, runner: web.AppRunner, address: Address, setting: str) -> Address:
+    async def open(self, runner: web.ServerRunner, address: Address, setting: str) -> Address:
         """Returns the address, with the port that the system chose if it was 0."""
         protocol = runner.server
         assert protocol

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
 import structlog
 
@@ -16,6 +17,8 @@ from proxy.steps import Steps, in_slices
 log = structlog.get_logger()
 
 RECENT = 2000
+_BATCH_EVERY = 0.1  # seconds; a record made among others takes far less CPU
+_LARGE_BODY = 256 * 1024  # worth freeing at once
 
 
 class Recorder:
@@ -29,6 +32,7 @@ class Recorder:
         self._simulated = simulated
         self._waiting: deque[Exchange] = deque()
         self._worker: asyncio.Task[None] | None = None
+        self._hurry = asyncio.Event()
         self._occasional = Occasional()
 
     def start(self) -> None:
@@ -42,7 +46,15 @@ class Recorder:
     def submit(self, exchange: Exchange) -> None:
         self._waiting.append(exchange)
         if self._worker is None:
-            self._worker = asyncio.create_task(in_slices(self._work()))
+            self._worker = asyncio.create_task(self._work_soon())
+        if exchange.held_bytes > _LARGE_BODY:
+            self._hurry.set()
+
+    async def settle(self) -> None:
+        """Returns when every request that has ended is in the metrics."""
+        if self._worker:
+            self._hurry.set()
+            await asyncio.shield(self._worker)
 
     def watch_failed(self, stage: str, exchange: Exchange, error: Exception) -> None:
         self._metrics.watch_errors.inc()
@@ -50,19 +62,26 @@ class Recorder:
             log.error("measuring failed; the call went on", stage=stage, id=exchange.id, error=describe(error))
 
     async def close(self) -> None:
-        if self._worker:
-            await self._worker
+        while self._worker:
+            await self.settle()
         await asyncio.to_thread(self.log.close)
 
-    def _work(self) -> Steps[None]:
-        while self._waiting:
+    async def _work_soon(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_BATCH_EVERY):
+                await self._hurry.wait()
+        self._hurry.clear()
+        await in_slices(self._work(len(self._waiting)))
+        self._worker = asyncio.create_task(self._work_soon()) if self._waiting else None
+
+    def _work(self, count: int) -> Steps[None]:
+        for _ in range(count):
             exchange = self._waiting.popleft()
             try:
                 yield from self._export(exchange)
             except Exception as error:
                 self.watch_failed("export", exchange, error)
             self._release(exchange)
-        self._worker = None
 
     def _export(self, exchange: Exchange) -> Steps[None]:
         record = exchange.record()

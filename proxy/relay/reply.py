@@ -7,45 +7,49 @@ from collections.abc import Callable
 
 import aiohttp
 from aiohttp import web
+from aiohttp.abc import AbstractStreamWriter
 
 from proxy.relay.attempt import Write
 from proxy.relay.headers import end_to_end
 
 REQUEST_ID = "x-firstword-request-id"
 _FLUSH_WITHIN = 5.0
+_BODILESS = (204, 304)
 
 
-class _Relayed(web.StreamResponse):
-    absent: tuple[str, ...] = ()
+class Reply(web.StreamResponse):
+    """Has the provider's head and no other: `StreamResponse` would add a Server and a Content-Type."""
 
-
-async def drop_added_headers(request: web.Request, response: web.StreamResponse) -> None:
-    """aiohttp fills in headers that the provider did not send."""
-    for name in response.absent if isinstance(response, _Relayed) else ("server",):
-        response.headers.popall(name, None)
-
-
-class Reply:
-    def __init__(self, request: web.Request, request_id: str, on_accepted: Callable[[], None]) -> None:
-        self.response: web.StreamResponse | None = None
+    def __init__(
+        self, request: web.BaseRequest, request_id: str, is_draining: Callable[[], bool], on_2xx: Callable[[], None]
+    ) -> None:
+        super().__init__()
+        self.begun = False
         self._request = request
         self._request_id = request_id
-        self._on_accepted = on_accepted
+        self._is_draining = is_draining
+        self._on_2xx = on_2xx
+        self._reusable = request.keep_alive and request.version >= aiohttp.HttpVersion11
 
     async def begin(self, upstream: aiohttp.ClientResponse) -> Write:
-        headers = end_to_end(upstream.headers)
+        request, writer, headers = self._request, self._request.writer, end_to_end(upstream.headers)
+        self.begun = True
         headers[REQUEST_ID] = self._request_id
-        if "content-length" not in headers or "event-stream" in headers.get("content-type", ""):
+        unsized = "content-length" not in headers
+        if unsized or "event-stream" in headers.get("content-type", ""):
             headers["x-accel-buffering"] = "no"
-        reason = upstream.reason if (upstream.reason or "").isprintable() else None
-        self.response = response = _Relayed(status=upstream.status, reason=reason, headers=headers)
-        response.absent = tuple(name for name in ("server", "content-type") if name not in headers)
-        if self._request.version < aiohttp.HttpVersion11 and "content-length" not in headers:
-            response.force_close()  # only the close can end this body
-        writer = await response.prepare(self._request)
-        assert writer
+        has_body = request.method != "HEAD" and upstream.status not in _BODILESS  # RFC 9112, 6.3
+        if unsized and has_body and request.version >= aiohttp.HttpVersion11:
+            headers["Transfer-Encoding"] = "chunked"
+            writer.enable_chunking()
+        if not self._reusable or self._is_draining():
+            self._reusable, headers["Connection"] = False, "close"
+        reason = upstream.reason if upstream.reason and upstream.reason.isprintable() else ""
+        await writer.write_headers(f"HTTP/1.{request.version.minor} {upstream.status} {reason}", headers)
+        if not upstream.content.total_bytes:  # else they leave with the bytes that came with them
+            writer.send_headers()
         if upstream.status < 300:
-            asyncio.get_running_loop().call_soon(self._on_accepted)
+            asyncio.get_running_loop().call_soon(self._on_2xx)
         return writer.write
 
     def break_off(self) -> None:
@@ -53,9 +57,22 @@ class Reply:
         transport = self._request.transport
         if transport is None or transport.is_closing():
             return
+        self._request.writer.send_headers()
         if self._request.version < aiohttp.HttpVersion11:  # with no chunks, only a reset shows it
             no_linger = struct.pack("ii", 1, 0)
             transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
         if transport.get_write_buffer_size():
             asyncio.get_running_loop().call_later(_FLUSH_WITHIN, transport.abort)
         transport.close()
+
+    # What aiohttp calls once the handler has returned.
+
+    async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter:
+        return request.writer
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        await self._request.writer.write_eof(data)
+
+    @property
+    def keep_alive(self) -> bool:
+        return self._reusable

@@ -17,7 +17,6 @@ from proxy.relay.forward import forward
 from proxy.relay.gateway import Gateway
 from proxy.relay.listener import Listener, connection_of
 from proxy.relay.pool import MAX_HEADER
-from proxy.relay.reply import drop_added_headers
 from proxy.relay.routes import resolve
 from proxy.units import Address
 
@@ -37,7 +36,7 @@ class Server:
         self.gateway = Gateway(config, simulated=simulated)
         self.hurry = asyncio.Event()  # set it to cut draining short
         self._agents, self._operators = Listener(), Listener()
-        self._runners: list[web.AppRunner] = []
+        self._runners: list[web.ServerRunner] = []
         self._chores: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> Self:
@@ -85,45 +84,40 @@ class Server:
         self.gateway.config = config
         self.gateway.metrics.configure(config)
 
-    async def _runner(self, pages: Mapping[str, Page], *, relays: bool) -> web.AppRunner:
-        app = web.Application()
-        app.router.add_route("*", r"/{path:[\s\S]*}", partial(self._handle, pages, relays))
-        app.on_response_prepare.append(self._before_headers)
-        runner = web.AppRunner(
-            app,
+    async def _runner(self, pages: Mapping[str, Page], *, relays: bool) -> web.ServerRunner:
+        server = web.Server(
+            partial(self._handle, pages, relays),
             handler_cancellation=True,
             auto_decompress=False,
             access_log=None,
             max_field_size=MAX_HEADER,
             read_bufsize=64 * 1024,
-            shutdown_timeout=2,
         )
+        runner = web.ServerRunner(server, shutdown_timeout=1)
         await runner.setup()
         self._runners.append(runner)
         return runner
 
-    async def _handle(self, pages: Mapping[str, Page], relays: bool, request: web.Request) -> web.StreamResponse:
+    async def _handle(self, pages: Mapping[str, Page], relays: bool, request: web.BaseRequest) -> web.StreamResponse:
         if connection := connection_of(request):
             connection.handling, connection.sending_since = True, None
         try:
-            target = request.raw_path
-            if page := pages.get(target.partition("?")[0]):
-                return await page(request)
-            if not relays:
-                raise Refusal(404, "unknown_route", f"this is the admin address; it serves {', '.join(pages)}")
-            route = resolve(self.gateway.config, target, f"http://{request.headers.get('host', 'HOST')}")
-            return await forward(self.gateway, request, route)
+            response = await self._respond(pages, relays, request)
         except Refusal as refusal:
-            return refusal.response()
-        finally:
-            if connection:  # the rest of a refused body is not the start of another request
-                connection.handling = not request.content.is_eof()
-
-    async def _before_headers(self, request: web.Request, response: web.StreamResponse) -> None:
-        await drop_added_headers(request, response)
-        if self.gateway.draining and response.status != 101:
+            response = refusal.response()
+        if connection:  # the rest of a refused body is not the start of another request
+            connection.handling = not request.content.is_eof()
+        if self.gateway.draining:
             response.force_close()
-            response.headers["Connection"] = "close"
+        return response
+
+    async def _respond(self, pages: Mapping[str, Page], relays: bool, request: web.BaseRequest) -> web.StreamResponse:
+        if page := pages.get(request.raw_path.partition("?")[0]):
+            return await page(request)
+        if not relays:
+            raise Refusal(404, "unknown_route", f"this is the admin address; it serves {', '.join(pages)}")
+        route = resolve(self.gateway.config, request.raw_path, f"http://{request.headers.get('host', 'HOST')}")
+        return await forward(self.gateway, request, route)
 
     async def _keep_house(self) -> None:
         while True:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 from statistics import median
 
 from tests.bench.contenders import start_firstword, start_others
@@ -21,9 +22,10 @@ async def one_at_a_time(provider, contenders):
     provider.answer = pace(0, 1, 0.002)
     callers = {name: await Caller.dial(contender.port) for name, contender in contenders.items()}
     replies = {name: [] for name in contenders}
+    shuffler = random.Random(1)
     for turn in range(520):
         request = on_the_wire(usual_prompt(turn))
-        for name, caller in callers.items():  # in turn, so that noise falls on all alike
+        for name, caller in shuffler.sample(list(callers.items()), len(callers)):  # noise falls on all alike
             replies[name].append(await caller.ask(request))
             await asyncio.sleep(0.02 if name == "LiteLLM" else 0.004)  # it works on after a reply
     return {name: each[20:] for name, each in replies.items()}

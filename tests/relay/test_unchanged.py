@@ -47,7 +47,7 @@ async def test_headers_cross_as_they_are(rig, provider):
     first, second = provider.requests
     assert {name.lower() for name in first.headers} == {"host", "content-length", "authorization"}
     assert (first.headers["authorization"], "cookie" in second.headers) == ("Bearer k", False)
-    added = {"date", "transfer-encoding", "x-firstword-request-id", "x-accel-buffering"}
+    added = {"transfer-encoding", "x-firstword-request-id", "x-accel-buffering"}
     assert {name.lower() for name in response.headers} == {"set-cookie", "x-request-id", *added}
     assert response.headers.getall("set-cookie") == ["a=1", "b=2"]
     record = (await rig.records(2))[0]
@@ -229,3 +229,17 @@ async def test_an_http_1_0_agent_sees_a_cut_as_a_reset(rig, provider):
     seen.close()
     with pytest.raises(ConnectionResetError):
         await reader.read()
+
+
+async def test_an_agent_that_expects_100_continue_gets_it(rig, provider):
+    provider.always()
+    assert (await rig.ask(expect100=True)).data == b"".join(REPLY)
+    assert "expect" not in provider.requests[0].headers
+
+
+async def test_a_reply_with_no_body_leaves_the_connection_usable(rig, provider):
+    provider.answer = lambda seen: seen.raw(b"HTTP/1.1 204 No Content\r\n\r\n")
+    reader, writer = await rig.connect()
+    for _ in range(2):
+        writer.write(raw_request(path="/v1/files"))
+        assert (await reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 204 No Content")
