@@ -112,4 +112,22 @@ def models() -> Dashboard:
             if_bad="callers hear speech break off. Tell the provider, or set timeouts.stall.",
         ),
     ]
-    return board("Models", "Upstreams and models side by side.", [side_by_side], causes, phases, details)
+    prompts = [
+        chart(
+            "Prompt by part",
+            {"{{part}}": f"{q.rate('prompt_bytes_total', by='part')} / scalar({q.rate('requests_total')}) > 0"},
+            "decbytes",
+            stack=True,
+            about="The mean size of each part of a request's prompt.",
+            if_bad="cut the largest part first. firstword report names the tools that are never called.",
+        ),
+        chart(
+            "Callers' scripts",
+            {"{{script}}": q.per_minute("script_requests_total", by="script")},
+            "reqpm",
+            stack=True,
+            about="Requests by the writing system of the caller's words, which is not always their language.",
+            if_bad="firstword report compares languages at equal prompt size.",
+        ),
+    ]
+    return board("Models", "Upstreams and models side by side.", [side_by_side], causes, phases, prompts, details)

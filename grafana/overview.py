@@ -127,4 +127,21 @@ def overview() -> Dashboard:
             if_bad="barge-ins are normal. For stalls, set timeouts.stall so that the agent can recover.",
         ),
     ]
-    return board("Overview", "Whether callers are kept waiting.", headlines, waits, spread, trouble)
+    causes = [
+        chart(
+            "Turn wait",
+            {f"p{p}": q.quantile(p / 100, "turn_wait_seconds") for p in (50, 95)},
+            "s",
+            about="From a turn's first request to its first phrase, across tool calls and retries. A turn that "
+            "never reached a phrase is not here: see Failure rate.",
+            if_bad="far above first phrase, it is tools or retries. Have the agent speak while a tool runs.",
+        ),
+        chart(
+            "Findings",
+            {"{{finding}}": f"({q.rate('findings_total', by='finding')} > 0) / scalar({q.rate('requests_total')})"},
+            "percentunit",
+            about="The share of requests with each finding of the audit. Empty when there are none.",
+            if_bad="the proxy's live page and firstword report give each one's evidence and cure.",
+        ),
+    ]
+    return board("Overview", "Whether callers are kept waiting.", headlines, waits, spread, causes, trouble)

@@ -5,8 +5,10 @@ from importlib import import_module
 import click
 
 from proxy import __version__
+from proxy.cli.options import BadInput
+from proxy.report.load import CannotRead
 
-_COMMANDS = ("serve", "demo", "check")
+_COMMANDS = ("serve", "demo", "check", "report", "show")
 
 
 class _Commands(click.Group):
@@ -15,6 +17,12 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return getattr(import_module(f"proxy.cli.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except CannotRead as error:
+            raise BadInput(str(error)) from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -1,4 +1,6 @@
 import asyncio
+import sys
+from contextlib import suppress
 
 import click
 
@@ -33,6 +35,10 @@ async def _demo(listen: Address, admin_listen: Address | None, calls: int) -> No
             )
             announce(server)
             traffic = asyncio.create_task(make_calls(server.address.url, calls))
-            await stop.wait()
+            while not stop.is_set():
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(stop.wait(), 4)
+                if sys.stdout.isatty() and not stop.is_set():  # the records scroll the opening lines away
+                    click.secho(f"Simulated calls. Watch them at {server.admin_address.url}/", bold=True, err=True)
             traffic.cancel()
             await asyncio.wait([traffic])

@@ -44,8 +44,10 @@ def announce(server: Server) -> None:
     lines = [
         f"firstword {__version__} is ready. Set your agent's base_url to:",
         *(f"  {url:<{width}}  ->  {target}" for url, target in routes),
+        f"Live page:  {admin}/",
         f"Metrics:    {admin}/metrics",
         f"Records:    {config.records or 'standard output'}",
+        *([f"Capture:    {config.capture.dir} (it holds callers' words)"] if config.capture else []),
         *(f"Warning: {warning}" for warning in config.warnings()),
     ]
     click.echo("\n".join(lines), err=True)

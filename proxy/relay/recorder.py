@@ -8,10 +8,14 @@ from contextlib import suppress
 import structlog
 
 from proxy.config import Config
+from proxy.export.capture import Captured, CaptureStore, without_keys
 from proxy.export.log import Occasional, RecordLog, describe
 from proxy.export.metrics import Metrics
-from proxy.record import Record
+from proxy.prompt.calls import Calls
+from proxy.prompt.conversation import read_conversation
+from proxy.record import Record, printable
 from proxy.relay.exchange import Exchange
+from proxy.relay.headers import neutral, presented_keys
 from proxy.steps import Steps, in_slices
 
 log = structlog.get_logger()
@@ -27,6 +31,9 @@ class Recorder:
     ) -> None:
         self.recent: deque[Record] = deque(maxlen=RECENT)
         self.log = RecordLog(config.records, metrics.records_dropped.labels("log").inc)
+        dropped = metrics.records_dropped
+        self._capture = CaptureStore(config.capture, dropped.labels("capture").inc) if config.capture else None
+        self._calls = Calls()
         self._metrics = metrics
         self._release = release
         self._simulated = simulated
@@ -37,6 +44,8 @@ class Recorder:
 
     def start(self) -> None:
         self.log.start()
+        if self._capture:
+            self._capture.start()
 
     def accepted(self, exchange: Exchange) -> None:
         """The provider said 2xx, so the model's name is real."""
@@ -65,6 +74,8 @@ class Recorder:
         while self._worker:
             await self.settle()
         await asyncio.to_thread(self.log.close)
+        if self._capture:
+            await asyncio.to_thread(self._capture.close)
 
     async def _work_soon(self) -> None:
         with suppress(TimeoutError):
@@ -92,7 +103,32 @@ class Recorder:
             if attempt.refusal and not attempt.response and self._occasional.allows(str(attempt.refusal)):
                 log.warning(str(attempt.refusal), upstream=attempt.trip.upstream)
         yield
+        try:
+            conversation = yield from read_conversation(exchange.forwarded if exchange.api != "realtime" else b"")
+            self._calls.audit(record, conversation, exchange.timeline.start, exchange.timeline.response_id)
+        except Exception as error:
+            self.watch_failed("audit", exchange, error)
+        yield
         self.recent.append(record)
         self.log.write(record)
         self._metrics.observe(record)
+        if self._capture and exchange.attempts and self._capture.wants(record):
+            self._capture.put(_captured(exchange, record))
         yield
+
+
+def _captured(exchange: Exchange, record: Record) -> Captured:
+    watcher = exchange.shown.watcher if exchange.shown else None
+    reads = (watcher.reads if watcher else None) or []
+    keys = presented_keys(exchange.headers)
+    keys += [key for attempt in exchange.attempts for key in presented_keys(attempt.trip.headers)]
+    return Captured(
+        record=record,
+        path=printable(exchange.route.path),
+        headers={name.lower(): printable(value) for name, value in neutral(exchange.headers).items()},
+        received=exchange.received,
+        forwarded=None if exchange.forwarded is exchange.received else exchange.forwarded,
+        reply=without_keys(b"".join(data for _, data in reads), keys),
+        reads=[(round((now - exchange.timeline.start) * 1000, 3), len(data)) for now, data in reads],
+        reply_cut=bool(watcher and watcher.reads_cut),
+    )

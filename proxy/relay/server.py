@@ -52,6 +52,7 @@ class Server:
             gateway.recorder.start()
             runner = await self._runner(admin.health if config.admin_address else admin.pages, relays=True)
             self.address = self.admin_address = await self._agents.open(runner, config.listen, "--listen")
+            admin.base_url = f"{self.address.url}/v1"
             if config.admin_address:
                 runner = await self._runner(admin.pages, relays=False)
                 self.admin_address = await self._operators.open(runner, config.admin_address, "admin_listen")

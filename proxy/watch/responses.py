@@ -86,6 +86,7 @@ class ResponsesReader:
         if dig(response, "error") or status == "failed":
             timeline.fail(dig(response, "error"))
         timeline.served_model = dig(response, "model") or timeline.served_model
+        timeline.response_id = text(dig(response, "id"))
         timeline.prompt_tokens = tally(dig(usage, "input_tokens"))
         timeline.cached_tokens = tally(dig(usage, "input_tokens_details", "cached_tokens"))
         timeline.completion_tokens = tally(dig(usage, "output_tokens"))

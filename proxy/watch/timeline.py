@@ -44,6 +44,7 @@ class Timeline:
     connection_reused: bool | None = None
     connect_seconds: float | None = None
     provider_request_id: str | None = None
+    response_id: str = ""  # by which a later request may continue this one
     served_model: Any = None
     finish_reason: Any = None
     error: str | None = None  # the provider's

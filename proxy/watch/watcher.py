@@ -140,3 +140,13 @@ class Watcher:
         self._missed(error)
         self._blind = self.reads_cut = True
         self._body.clear()
+
+
+def reread(api: str, reply: bytes) -> Timeline:
+    """What a stored reply said. Its times mean nothing."""
+    timeline = Timeline(0, keep_words=True)
+    watcher = Watcher(api, timeline)
+    for at in range(0, len(reply), 65536):
+        watcher.feed(reply[at : at + 65536], 1)
+    watcher.end(1)
+    return timeline

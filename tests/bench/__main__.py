@@ -12,11 +12,12 @@ import uvloop
 
 from proxy.relay.listener import raise_descriptor_limit
 from tests.bench import results
+from tests.bench.report import report
 from tests.bench.scaling import scaling
 from tests.bench.speed import capacity, compare, disturb
 from tests.support.provider import Provider
 
-PARTS = {part.__name__: part for part in (compare, disturb, capacity, scaling)}
+PARTS = {part.__name__: part for part in (compare, disturb, capacity, scaling, report)}
 
 
 async def main(names):

@@ -96,6 +96,7 @@ async def disturb(stack, provider, folder):
         "1 MB escaped each second, in 100 results": [(escaped(100), 1)],
         "1 MB escaped each second, in one result": [(escaped(1), 1)],
     }
+    cases["the live page every 3 s"] = [(b"GET / HTTP/1.1\r\nhost: x\r\n\r\n", 3)]
     cases["the scrape and the one result"] = [*cases["a full scrape every 5 s"], (escaped(1), 1)]
     p99 = {}
     for name, chores in cases.items():

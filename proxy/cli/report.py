@@ -1,0 +1,50 @@
+from pathlib import Path
+
+import click
+
+from proxy.cli.options import BadInput
+from proxy.cli.results import PATH, check_output, enforce, print_json, progress_bar, result_options, write_page
+from proxy.report.cells import counted
+from proxy.report.gates import Gates
+from proxy.report.load import Loader
+from proxy.report.page import report_page
+from proxy.report.summary import summarise, tally_of
+from proxy.report.tally import GROUPINGS
+from proxy.report.terminal import draw_summary, new_console
+from proxy.steps import at_once
+
+
+@click.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
+@click.option("--by", type=click.Choice(list(GROUPINGS)), default="model", show_default=True, help="How to group.")
+@result_options
+def report(
+    paths: tuple[Path, ...],
+    by: str,
+    as_json: bool,
+    html: Path | None,
+    max_p50: float | None,
+    max_p95: float | None,
+    max_failures: float | None,
+) -> None:
+    """Say how long callers waited, why, and what to change.
+
+    Each PATH is a record file, a capture folder, or - for standard input.
+    """
+    loader = Loader(paths)
+    check_output(html, loader.files)
+    with progress_bar() as bar:
+        task = bar.add_task("Reading", total=loader.total_bytes or None)
+        loader.advance = lambda size: bar.advance(task, size)
+        tally = at_once(tally_of(loader.records(), by))
+        summary = at_once(summarise(tally, loader.skipped))
+    if not tally.count:
+        skipped = f" (skipped: {counted(loader.skipped)})" if loader.skipped else ""
+        raise BadInput(f"no records found{skipped}; give the JSON lines that firstword serve writes, one to a line")
+    if as_json:
+        print_json(summary)
+    else:
+        draw_summary(new_console(), summary)
+    if html:
+        write_page(html, at_once(report_page(tally, summary)))
+    enforce(Gates(max_p50, max_p95, max_failures), summary.groups)

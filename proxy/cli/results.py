@@ -1,0 +1,85 @@
+"""What `report`, `probe` and `replay` share: their outputs, progress and gates."""
+
+import json
+import math
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import msgspec
+from rich.progress import Progress
+
+from proxy import units
+from proxy.cli.options import FILE, BadInput, Parsed
+from proxy.record import printable
+from proxy.report.gates import Gates
+from proxy.report.summary import Group
+from proxy.report.terminal import new_console
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path, allow_dash=True)
+_DURATION = Parsed("DURATION", units.duration)
+
+
+def with_options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+result_options = with_options(
+    click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables."),
+    click.option("--html", type=FILE, help="Also write one self-contained page."),
+    click.option("--max-p50", type=_DURATION, help="Exit 1 if a median first answer is later, such as 500ms."),
+    click.option("--max-p95", type=_DURATION, help="Likewise for p95. It needs 60 requests a group."),
+    click.option("--max-failures", type=Parsed("SHARE", units.share), help="Exit 1 if more fail, such as 1%."),
+)
+
+
+def progress_bar() -> Progress:
+    console = new_console(stderr=True)
+    return Progress(console=console, transient=True, disable=not console.is_terminal)
+
+
+def print_json(result: object) -> None:
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        if isinstance(value, float):  # JSON has no infinity
+            return round(value, 4) if math.isfinite(value) else "Infinity" if value > 0 else "-Infinity"
+        return printable(value) if isinstance(value, str) else value
+
+    click.echo(json.dumps(plain(msgspec.to_builtins(result)), indent=1, ensure_ascii=False))
+
+
+def check_output(path: Path | None, inputs: Iterable[Path | None] = ()) -> None:
+    """Before the work, so that none of it is lost."""
+    if path and not path.parent.is_dir():
+        raise BadInput(f"cannot write {path}: there is no folder {path.parent}")
+    if path and any(other and other.resolve() == path.resolve() for other in inputs):
+        raise BadInput(f"{path} is already in use by this command; choose another name to write to")
+
+
+def write_page(path: Path, page: str) -> None:
+    try:
+        path.write_text(page, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+    click.echo(f"Wrote {path}", err=True)
+
+
+def enforce(gates: Gates, groups: Iterable[Group]) -> None:
+    misses = gates.misses(groups)
+    for miss in misses:
+        click.echo(f"Gate missed: {printable(miss)}", err=True)
+    if misses:
+        raise SystemExit(1)
+    if gates.any:
+        click.echo("Every gate is met.", err=True)

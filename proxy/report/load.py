@@ -1,0 +1,118 @@
+"""Reading record files and capture folders, as they are found in the wild."""
+
+import codecs
+import gzip
+import io
+import sys
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from proxy.export.capture import SUFFIX, Captured
+from proxy.lenient import ANY, UNREADABLE, decode, dig
+from proxy.record import VERSION, Record
+
+MAX_LINE = 64 * 2**20
+_RECORD = msgspec.json.Decoder(Record)
+_CAPTURED = msgspec.json.Decoder(Captured)
+_NEWER = "from a newer firstword"
+
+
+class CannotRead(Exception):
+    pass
+
+
+class Loader:
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self.skipped: Counter[str] = Counter()
+        self.advance: Callable[[int], None] = lambda size: None
+        self.files = [file for path in paths for file in _files(path)]
+
+    @property
+    def total_bytes(self) -> int:
+        return sum(file.stat().st_size for file in self.files if file.is_file())
+
+    def records(self) -> Iterator[Record]:
+        """Each request once, even if it is in both a log and a capture."""
+        seen: set[int] = set()
+        for file in self.files:
+            found = (each.record for each in self.captured(file)) if is_capture(file) else self._records_in(file)
+            for record in found:
+                if (key := hash((record.id, record.time))) in seen:
+                    self.skipped["repeated"] += 1
+                else:
+                    seen.add(key)
+                    yield record
+
+    def captured(self, file: Path) -> Iterator[Captured]:
+        try:
+            data = file.read_bytes()
+        except FileNotFoundError:  # a running proxy dropped it
+            return
+        except OSError as error:
+            raise CannotRead(f"cannot read {file}: {error.strerror}") from None
+        self.advance(len(data))
+        captured = decode(data, _CAPTURED)
+        if captured and captured.capture == 1:
+            yield captured
+        else:
+            self.skipped[_NEWER if captured else "damaged captures"] += 1
+
+    def lines(self, file: Path) -> Iterator[bytes]:
+        """Plain, gzipped or UTF-16, from a file or from `-`."""
+        try:
+            with ExitStack() as stack:
+                raw = sys.stdin.buffer if str(file) == "-" else stack.enter_context(file.open("rb"))
+                assert isinstance(raw, io.BufferedReader)
+                stream: IO[bytes] | gzip.GzipFile = (
+                    gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+                )
+                if raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+                    yield from (line.encode() for line in io.TextIOWrapper(raw, "utf-16", "replace"))
+                    return
+                count = told = 0
+                while line := stream.readline(MAX_LINE):
+                    yield from line.split(b"\r") if b"}\r{" in line else (line,)
+                    if not (count := count + 1) % 4096 and raw.seekable():
+                        self.advance(raw.tell() - told)
+                        told = raw.tell()
+        except (EOFError, zlib.error):
+            self.skipped["cut gzip files"] += 1
+        except OSError as error:
+            raise CannotRead(f"cannot read {file}: {error.strerror or error}") from None
+
+    def _records_in(self, file: Path) -> Iterator[Record]:
+        for line in self.lines(file):
+            try:
+                record: Record | None = _RECORD.decode(line)
+            except UNREADABLE:
+                record = _salvage(line)
+            if record and record.event == "request" and record.v == VERSION:
+                yield record
+            elif line.strip().strip(codecs.BOM_UTF8):
+                self.skipped[_NEWER if record and record.v > VERSION else "other or cut lines"] += 1
+
+
+def is_capture(file: Path) -> bool:
+    return file.name.endswith(SUFFIX)
+
+
+def _files(path: Path) -> list[Path]:
+    if path.is_dir():
+        return sorted(file for pattern in (f"*{SUFFIX}", "*.jsonl*") for file in path.rglob(pattern) if file.is_file())
+    if str(path) != "-" and not path.exists():
+        raise CannotRead(f"cannot read {path}: no such file or folder")
+    return [path]
+
+
+def _salvage(line: bytes) -> Record | None:
+    """A record behind a BOM or a log prefix, or wrapped by Docker's json-file driver."""
+    line = line[max(0, line.find(b"{")) :]
+    if line.startswith(b'{"log"') and isinstance(inner := dig(decode(line, ANY), "log"), str):
+        line = inner.encode()
+    return decode(line, _RECORD)

@@ -1,0 +1,119 @@
+"""One request in the terminal: its timeline and, from a capture, what the model saw and said."""
+
+import re
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from proxy.export.capture import Captured
+from proxy.lenient import ANY, decode
+from proxy.prompt.conversation import Conversation, Part, read_conversation
+from proxy.record import Record, printable
+from proxy.report.cells import counted, number, table
+from proxy.report.findings import ADVICE
+from proxy.report.tally import model_of
+from proxy.report.terminal import draw_tables
+from proxy.steps import at_once
+from proxy.watch.watcher import reread
+
+_MARKS = "headers first_chunk first_reasoning first_content first_audio first_tool_call tool_call_done first_phrase"
+_CONTENT_FIELDS = ("messages", "input", "tools", "system", "instructions")
+_ESCAPE = r"\\u[0-9a-fA-F]{4}"
+_BAR = 30
+
+
+def draw_request(console: Console, record: Record, captured: Captured | None) -> None:
+    facts = {
+        "time": record.time,
+        "model": model_of(record),
+        "call": record.call_id and f"{record.call_id}{' (inferred)' * record.call_inferred}, turn {record.turn}",
+        "outcome": ", ".join(str(fact) for fact in (record.outcome, record.status, record.error) if fact),
+        "budget": record.budget,
+        "tokens": _figures(record, "tokens", "prompt", "cached", "completion", "reasoning"),
+        "bytes": _figures(record, "bytes", "system", "tool_schema", "history", "tool_result"),
+        "turn, ms": _figures(record, "ms", "turn_wait", "turn_tool", "turn_retry"),
+        "escapes": record.escapes and f"{counted(record.escapes)}; {record.escapes_repaired:,} repaired",
+    }
+    console.print(printable(record.id) + " (simulated)" * record.simulated, style="bold")
+    for name, value in facts.items():
+        if value:
+            console.print(f"{name:<10} {printable(str(value))}")
+    for attempt in record.attempts:
+        trip = f"{attempt.upstream}:{attempt.model} from {number(attempt.start_ms)} ms, {attempt.outcome}"
+        console.print(printable(f"{attempt.role:<10} {trip}"))
+    for code in record.findings:
+        title, cure = ADVICE.get(code, ("", ""))
+        changed = f" ({record.prefix_change})" if code == "cache_prefix_broken" else ""
+        console.print(printable(f"finding    {code}{changed}: {title}. {cure}"), style="yellow")
+    _draw_timeline(console, record)
+    if captured:
+        _draw_prompt(console, captured)
+        _draw_reply(console, captured)
+
+
+def _figures(record: Record, unit: str, *names: str) -> str:
+    values = {name.removeprefix("turn_").replace("_", " "): getattr(record, f"{name}_{unit}") for name in names}
+    return ", ".join(f"{name} {number(value)}" for name, value in values.items() if value)
+
+
+def _draw_timeline(console: Console, record: Record) -> None:
+    times = {mark.replace("_", " "): getattr(record, f"{mark}_ms") for mark in ("connect", *_MARKS.split())}
+    reached = sorted(
+        ((ms, name) for name, ms in (times | {"end": record.duration_ms}).items() if ms is not None), key=lambda m: m[0]
+    )
+    longest = max(reached[-1][0], 1)
+    rows = [(name, "█" * max(1, round(_BAR * ms / longest)), number(ms)) for ms, name in reached]
+    draw_tables(console, [table("Timeline", ("Mark", "From the agent's whole request", "ms"), rows, labels=2)])
+
+
+def _block(console: Console, label: str, words: str, remark: str = "", highlight: str = "") -> None:
+    console.print(Text.assemble((printable(label), "bold cyan"), (f"  [{remark}]" if remark else "", "yellow")))
+    text = Text("\n".join(printable(line.expandtabs(4)) for line in words.splitlines()))
+    if highlight:
+        text.highlight_regex(highlight, "underline yellow")
+    console.print(Padding(text, (0, 0, 0, 2), expand=False))
+
+
+def _draw_prompt(console: Console, captured: Captured) -> None:
+    body = captured.forwarded or captured.received
+    sent, received = (at_once(read_conversation(each)) for each in (body, captured.received))
+    console.print("\nAs the model saw it", style="bold")
+    if not sent or not received:
+        console.print("The body is too large, or is not JSON. Use --raw.")
+        return
+    settings = {key: value for key, value in (decode(body, ANY) or {}).items() if key not in _CONTENT_FIELDS}
+    _block(console, "settings", ", ".join(f"{key}={value}" for key, value in settings.items()))
+    changed = captured.record.prefix_change or ""
+    remark = "cache_prefix_broken: changed since the last request"
+    for name, schema in sent.tools:
+        _block(console, f"tool {name}", schema.decode(), remark if changed.startswith("tool") else "")
+    for before, part in zip(received.parts, sent.parts, strict=False):
+        repaired = before.text != part.text
+        remarks = [*_remarks(part, sent, repaired=repaired), *[remark] * (part.kind == changed)]
+        label = " ".join(filter(None, (part.kind.replace("_", " "), part.name, part.call_id)))
+        _block(console, label, part.text, "; ".join(remarks), r"[^\x00-\x7f]+" if repaired else _ESCAPE)
+
+
+def _remarks(part: Part, conversation: Conversation, *, repaired: bool) -> list[str]:
+    answered = any(other.kind == "tool_result" and other.call_id == part.call_id for other in conversation.parts)
+    remarks = {
+        "repaired": repaired,
+        "escapes left as they were": part.kind.endswith(("result", "call")) and re.search(_ESCAPE, part.text),
+        "late_tool_result": part.kind == "late_result",
+        "unanswered_tool_call": part.kind == "tool_call" and not answered,
+    }
+    return [remark for remark, applies in remarks.items() if applies]
+
+
+def _draw_reply(console: Console, captured: Captured) -> None:
+    reply = reread(captured.record.api, captured.reply)
+    console.print("\nReply" + " (kept only in part)" * captured.reply_cut, style="bold")
+    if reply.words:
+        _block(console, "assistant", "".join(reply.words))
+    for call in reply.tool_calls:
+        _block(console, f"tool call {call.name}", call.arguments)
+    if reply.error:
+        _block(console, f"error {reply.error}", reply.error_message)
+    if not (reply.words or reply.tool_calls or reply.error):
+        console.print("No answer.")

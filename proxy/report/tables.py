@@ -1,0 +1,167 @@
+"""A summary as tables."""
+
+from proxy.report.causes import Fit, LanguageGap
+from proxy.report.cells import NONE, Table, counted, number, p50, p95, percent, percent_range, ranged, table
+from proxy.report.stats import Spread
+from proxy.report.summary import Summary
+
+SIMULATED = "Simulated traffic: these figures describe no real provider."
+
+
+def tables_of(summary: Summary) -> list[Table]:
+    every = (_first_answer, _phases, _failures, _fits, _languages, _turn_waits, _by_turn, _backups)
+    return [made for make in every if (made := make(summary)).rows]
+
+
+def headline(summary: Summary) -> str:
+    start, end = (time[:19].replace("T", " ") for time in (summary.first_time, summary.last_time))
+    text = f"{summary.overall.requests:,} requests, {start} to {end.removeprefix(start[:11])} UTC."
+    return text + (f" Skipped: {counted(summary.skipped)}." if summary.skipped else "")
+
+
+def _percentiles(spread: Spread | None) -> list[str]:
+    if spread is None:
+        return [NONE] * 4
+    return [ranged(spread.p50), p95(spread, with_range=True), number(spread.p99.value), number(spread.max)]
+
+
+def _first_answer(summary: Summary) -> Table:
+    return table(
+        "First answer, ms",
+        (summary.by.title(), "Requests", "p50", "p95", "p99", "Max", "Within budget"),
+        [
+            (
+                group.name,
+                number(group.requests),
+                *_percentiles(group.first_answer_ms),
+                percent_range(group.within_budget),
+            )
+            for group in summary.groups
+        ],
+        "From the agent's whole request to the first text, audio or tool call. Failures count as infinitely slow. "
+        "Brackets hold 95% confidence intervals.",
+    )
+
+
+def _phases(summary: Summary) -> Table:
+    marks = ["chunk", "content", "phrase"] + ["audio"] * bool(summary.overall.first_audio_ms)
+    return table(
+        "The rest of a reply, ms",
+        (summary.by.title(), *(f"First {mark}" for mark in marks), "Total p50", "Total p95", "Tokens a second"),
+        [
+            (
+                group.name,
+                *(p50(getattr(group, f"first_{mark}_ms")) for mark in marks),
+                p50(group.duration_ms),
+                p95(group.duration_ms),
+                number(group.tokens_per_second.value if group.tokens_per_second else None),
+            )
+            for group in summary.groups
+        ],
+        "Medians, from the agent's whole request. Total time and tokens a second are of replies that ended well.",
+    )
+
+
+def _failures(summary: Summary) -> Table:
+    return table(
+        "Failures",
+        (summary.by.title(), "Kinds", "Failed", "Stalls", "Cancelled"),
+        [
+            (
+                group.name,
+                counted(group.failures),
+                percent(group.failure_share),
+                number(group.stalls),
+                number(group.cancelled),
+            )
+            for group in summary.groups
+        ],
+        "Cancelled requests are barge-ins, not failures. Those with no answer yet are in no percentile.",
+        labels=2,
+    )
+
+
+def formula(fit: Fit) -> str:
+    if fit.ms_per_thousand is None:
+        return "the sizes are too alike to tell"
+    slope = fit.ms_per_thousand.value
+    return f"{number(fit.baseline_ms)} ms {'-' if slope < 0 else '+'} {number(abs(slope))} ms per 1,000 {fit.unit}"
+
+
+def _fits(summary: Summary) -> Table:
+    return table(
+        "Baseline and prompt size",
+        ("Model", "Prompt", "First answer", "Slope", "Median size", "Requests"),
+        [
+            (
+                fit.model,
+                "cached" if fit.cached else "uncached",
+                formula(fit),
+                ranged(fit.ms_per_thousand),
+                number(fit.median_size),
+                number(fit.requests),
+            )
+            for fit in summary.fits
+        ],
+        "A robust fit over answered requests. Cached means that at least half of the prompt was.",
+        labels=3,
+    )
+
+
+def _judgement(gap: LanguageGap) -> str:
+    if gap.at_equal_size_ms is None:
+        return "too few pairs to compare" if gap.sizes_overlap else "sizes do not overlap"
+    if gap.at_equal_size_ms.is_within_noise:
+        return "no difference beyond noise"
+    return "slower" if gap.at_equal_size_ms.value > 0 else "faster"
+
+
+def _languages(summary: Summary) -> Table:
+    return table(
+        "Languages at equal prompt size, ms",
+        ("Model", "Compared", "At equal size", "Difference", "As seen", "Median sizes"),
+        [
+            (
+                gap.model,
+                f"{gap.language} against {gap.against}",
+                _judgement(gap),
+                ranged(gap.at_equal_size_ms, "+"),
+                number(gap.raw_ms, "+"),
+                " and ".join(map(number, gap.median_sizes)) + f" {gap.unit}",
+            )
+            for gap in summary.languages
+        ],
+        "First answer, over pairs of answered requests with the same cache state and sizes within 5%.",
+        labels=3,
+    )
+
+
+def _turn_waits(summary: Summary) -> Table:
+    return table(
+        "Turn wait, ms",
+        ("Turns", "Count", "p50", "p95", "p99", "Max"),
+        [(name, number(spread.count), *_percentiles(spread)) for name, spread in summary.turn_wait_ms.items()],
+        "From a turn's first request to its first phrase, across tools and retries. A turn that never reached a "
+        f"phrase is not here; {percent(summary.overall.failure_share)} of requests failed.",
+    )
+
+
+def _by_turn(summary: Summary) -> Table:
+    return table(
+        "First answer by turn, ms",
+        ("Turn", "Requests", "p50", "p95"),
+        [
+            (turn, number(found.count), ranged(found.p50), p95(found))
+            for turn, found in summary.first_answer_by_turn.items()
+        ],
+        "Turn 0 is a greeting, before the caller has spoken." if "0" in summary.first_answer_by_turn else "",
+    )
+
+
+def _backups(summary: Summary) -> Table:
+    reasons = {"slow": "Raced a slow reply", "failover": "Took over after a failure"}
+    counts = {
+        name: [summary.backups.get(f"{key}_{end}", 0) for end in ("won", "lost")] for key, name in reasons.items()
+    }
+    rows = [(name, number(won + lost), number(won)) for name, (won, lost) in counts.items() if won or lost]
+    return table("Backup", ("The backup", "Requests", "Its answer was used"), rows)
