@@ -12,6 +12,7 @@ import msgspec
 import yaml
 
 from proxy.config import Config, Conflict
+from proxy.problems import BadInput
 
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 20_000  # aliases can make a small file endless
@@ -21,17 +22,13 @@ _TAG = "tag:yaml.org,2002:"
 KeyPath = tuple[str, ...]
 
 
-class ConfigError(Exception):
-    """Names the file, line, key and cure."""
-
-
 def load(file: Path, overrides: Mapping[str, Any] | None = None, *, serving: bool = True) -> Config:
     """`overrides` are top-level settings that win over the file's."""
     try:
         with file.open("rb") as stream:
             data = stream.read(MAX_BYTES + 1)
     except OSError as error:
-        raise ConfigError(f"cannot read {file}: {error.strerror}") from None
+        raise BadInput(f"cannot read {file}: {error.strerror}") from None
     return parse(data, str(file), overrides, serving=serving)
 
 
@@ -44,13 +41,13 @@ def parse(data: bytes, source: str, overrides: Mapping[str, Any] | None = None, 
     except Conflict as conflict:
         reader.fail(conflict.path, str(conflict))
     except RecursionError:
-        raise ConfigError(f"{source}: nested too deeply") from None
+        raise BadInput(f"{source}: nested too deeply") from None
     return config
 
 
 def _compose(data: bytes, source: str) -> yaml.Node | None:
     if len(data) > MAX_BYTES:
-        raise ConfigError(f"{source}: larger than {MAX_BYTES // 1024} KiB; is this the right file?")
+        raise BadInput(f"{source}: larger than {MAX_BYTES // 1024} KiB; is this the right file?")
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if utf16 else "utf-8-sig")
@@ -59,14 +56,14 @@ def _compose(data: bytes, source: str) -> yaml.Node | None:
         node: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{source}:{line}: not UTF-8; save the file as UTF-8") from None
+        raise BadInput(f"{source}:{line}: not UTF-8; save the file as UTF-8") from None
     except yaml.MarkedYAMLError as error:
         # Not str(error): that quotes the line, which may hold a key.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         cure = "indent with spaces, and put quotes round a ${VAR} inside [ ] or { }"
-        raise ConfigError(f"{source}:{line}: not valid YAML ({error.problem}); {cure}") from None
+        raise BadInput(f"{source}:{line}: not valid YAML ({error.problem}); {cure}") from None
     except (yaml.YAMLError, ValueError, OverflowError):
-        raise ConfigError(f"{source}: not valid YAML; it holds a character that YAML forbids") from None
+        raise BadInput(f"{source}: not valid YAML; it holds a character that YAML forbids") from None
     return node
 
 
@@ -83,7 +80,7 @@ class _Reader:
     def fail(self, path: KeyPath, problem: str) -> NoReturn:
         line = next(self.lines[path[:n]] for n in range(len(path), -1, -1) if path[:n] in self.lines)
         key = ".".join(part if part.isprintable() else repr(part) for part in path)
-        raise ConfigError(f"{self.source}:{line}: {key + ': ' if key else ''}{problem}")
+        raise BadInput(f"{self.source}:{line}: {key + ': ' if key else ''}{problem}")
 
     def count(self, path: KeyPath) -> None:
         self.values += 1

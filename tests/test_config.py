@@ -6,14 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.config import Config, Upstream
-from proxy.config_file import ConfigError, load, parse
+from proxy.config_file import load, parse
+from proxy.problems import BadInput
 from tests.support.outside import ROOT
 
 BASE = "upstreams:\n  a:\n    base_url: http://127.0.0.1:1/v1\n"
 
 
 def error_of(text):
-    with pytest.raises(ConfigError) as raised:
+    with pytest.raises(BadInput) as raised:
         parse(text if isinstance(text, bytes) else text.encode(), "c.yaml")
     return str(raised.value)
 
@@ -112,5 +113,5 @@ WORDS += ["*a", "<<", "!!int ", "!!bool ", "1s", "~", "? ", '"\\U99999999"', "${
 @settings(max_examples=500)
 @given(st.binary() | st.lists(st.sampled_from(WORDS) | st.text(max_size=2)).map(lambda w: (BASE + "".join(w)).encode()))
 def test_any_file_gives_a_config_or_a_config_error(data):
-    with suppress(ConfigError):
+    with suppress(BadInput):
         assert parse(data, "c.yaml").upstreams

@@ -5,10 +5,9 @@ from importlib import import_module
 import click
 
 from proxy import __version__
-from proxy.cli.options import BadInput
-from proxy.report.load import CannotRead
+from proxy.problems import Problem
 
-_COMMANDS = ("serve", "demo", "check", "report", "show")
+_COMMANDS = ("serve", "demo", "check", "report", "show", "probe", "replay")
 
 
 class _Commands(click.Group):
@@ -21,8 +20,9 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
-        except CannotRead as error:
-            raise BadInput(str(error)) from None
+        except Problem as problem:
+            click.echo(f"Error: {problem}", err=True)
+            ctx.exit(problem.exit_code)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

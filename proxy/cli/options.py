@@ -7,14 +7,11 @@ from typing import Any
 import click
 
 from proxy import config_file
-from proxy.config import Config, Conflict, Upstream, base_url
+from proxy.config import Config, Upstream, base_url
+from proxy.problems import BadInput
 from proxy.units import Address, address
 
 DEFAULT_CONFIG = Path("config.yaml")
-
-
-class BadInput(click.ClickException):
-    exit_code = 2
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
@@ -48,9 +45,6 @@ def load_config(
         flags["upstreams"] = {"default": Upstream(upstream)}
     if not file and not upstream and not DEFAULT_CONFIG.exists():
         raise BadInput("there is no ./config.yaml; name a file with --config, or a provider with --upstream URL")
-    try:
-        if upstream and not file:
-            return Config(**flags)
-        return config_file.load(file or DEFAULT_CONFIG, flags, serving=serving)
-    except (config_file.ConfigError, Conflict) as error:
-        raise BadInput(str(error)) from None
+    if upstream and not file:
+        return Config(**flags)
+    return config_file.load(file or DEFAULT_CONFIG, flags, serving=serving)

@@ -1,11 +1,11 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
-from proxy.cli.options import BadInput
-from proxy.cli.results import PATH, check_output, enforce, print_json, progress_bar, result_options, write_page
+from proxy.cli.results import PATH, Output, check_output, enforce, output_options, print_json, progress_bar, write_page
+from proxy.problems import BadInput
 from proxy.report.cells import counted
-from proxy.report.gates import Gates
 from proxy.report.load import Loader
 from proxy.report.page import report_page
 from proxy.report.summary import summarise, tally_of
@@ -17,22 +17,14 @@ from proxy.steps import at_once
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
 @click.option("--by", type=click.Choice(list(GROUPINGS)), default="model", show_default=True, help="How to group.")
-@result_options
-def report(
-    paths: tuple[Path, ...],
-    by: str,
-    as_json: bool,
-    html: Path | None,
-    max_p50: float | None,
-    max_p95: float | None,
-    max_failures: float | None,
-) -> None:
+@output_options
+def report(paths: tuple[Path, ...], by: str, **shared: Any) -> None:
     """Say how long callers waited, why, and what to change.
 
     Each PATH is a record file, a capture folder, or - for standard input.
     """
-    loader = Loader(paths)
-    check_output(html, loader.files)
+    output, loader = Output(**shared), Loader(paths)
+    check_output(output.html, loader.files)
     with progress_bar() as bar:
         task = bar.add_task("Reading", total=loader.total_bytes or None)
         loader.advance = lambda size: bar.advance(task, size)
@@ -41,10 +33,10 @@ def report(
     if not tally.count:
         skipped = f" (skipped: {counted(loader.skipped)})" if loader.skipped else ""
         raise BadInput(f"no records found{skipped}; give the JSON lines that firstword serve writes, one to a line")
-    if as_json:
+    if output.as_json:
         print_json(summary)
     else:
         draw_summary(new_console(), summary)
-    if html:
-        write_page(html, at_once(report_page(tally, summary)))
-    enforce(Gates(max_p50, max_p95, max_failures), summary.groups)
+    if output.html:
+        write_page(output.html, at_once(report_page(tally, summary)))
+    enforce(output.gates, summary.groups)

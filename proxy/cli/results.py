@@ -2,7 +2,9 @@
 
 import json
 import math
+import os
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +13,8 @@ import msgspec
 from rich.progress import Progress
 
 from proxy import units
-from proxy.cli.options import FILE, BadInput, Parsed
+from proxy.cli.options import FILE, Parsed
+from proxy.problems import BadInput
 from proxy.record import printable
 from proxy.report.gates import Gates
 from proxy.report.summary import Group
@@ -32,13 +35,26 @@ def with_options(*options: Callable[[Command], Command]) -> Callable[[Command], 
     return decorate
 
 
-result_options = with_options(
+output_options = with_options(
     click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables."),
     click.option("--html", type=FILE, help="Also write one self-contained page."),
     click.option("--max-p50", type=_DURATION, help="Exit 1 if a median first answer is later, such as 500ms."),
     click.option("--max-p95", type=_DURATION, help="Likewise for p95. It needs 60 requests a group."),
     click.option("--max-failures", type=Parsed("SHARE", units.share), help="Exit 1 if more fail, such as 1%."),
 )
+
+
+@dataclass(frozen=True)
+class Output:
+    as_json: bool
+    html: Path | None
+    max_p50: float | None
+    max_p95: float | None
+    max_failures: float | None
+
+    @property
+    def gates(self) -> Gates:
+        return Gates(self.max_p50, self.max_p95, self.max_failures)
 
 
 def progress_bar() -> Progress:
@@ -63,6 +79,8 @@ def check_output(path: Path | None, inputs: Iterable[Path | None] = ()) -> None:
     """Before the work, so that none of it is lost."""
     if path and not path.parent.is_dir():
         raise BadInput(f"cannot write {path}: there is no folder {path.parent}")
+    if path and not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise BadInput(f"cannot write {path}: permission denied")
     if path and any(other and other.resolve() == path.resolve() for other in inputs):
         raise BadInput(f"{path} is already in use by this command; choose another name to write to")
 

@@ -10,9 +10,8 @@ import click
 import uvloop
 
 from proxy import __version__
-from proxy.export.lines import CannotWrite
 from proxy.export.log import messages_to_stderr
-from proxy.relay.listener import CannotListen, raise_descriptor_limit
+from proxy.relay.listener import raise_descriptor_limit
 from proxy.relay.routes import base_urls
 from proxy.relay.server import Server
 
@@ -22,11 +21,8 @@ def run(main: Coroutine[Any, Any, None]) -> None:
     # Fewer and shorter collections: each one pauses every stream.
     gc.freeze()
     gc.set_threshold(10_000, 20, 20)
-    try:
-        with messages_to_stderr():
-            uvloop.run(main)
-    except (CannotListen, CannotWrite) as error:
-        raise click.ClickException(str(error)) from None
+    with messages_to_stderr():
+        uvloop.run(main)
 
 
 def stop_signal(server: Server) -> asyncio.Event:

@@ -7,10 +7,10 @@ from pathlib import Path
 import click
 import structlog
 
-from proxy.cli.options import ADDRESS, BadInput, config_option, load_config, upstream_option
+from proxy.cli.options import ADDRESS, config_option, load_config, upstream_option
 from proxy.cli.running import announce, run, stop_signal
 from proxy.config import Config
-from proxy.export.lines import CannotWrite
+from proxy.problems import Problem
 from proxy.relay.server import Server
 from proxy.units import Address
 
@@ -49,7 +49,7 @@ def _reload(server: Server, load: Callable[[], Config]) -> None:
             config = load()
         finally:  # a rotated file is reopened even if the config is bad
             gateway.recorder.log.reopen(config.records)
-    except (BadInput, CannotWrite) as error:
+    except Problem as error:
         gateway.metrics.reloads.labels("failed").inc()
         log.error("config not reloaded; the old one stays", problem=str(error))
     else:

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import click
 
-from proxy.cli.options import BadInput
 from proxy.cli.results import PATH
 from proxy.export.log import readable_line
+from proxy.problems import BadInput
 from proxy.record import printable
 from proxy.report.load import Loader, is_capture
 from proxy.report.request_view import draw_request

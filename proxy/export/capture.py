@@ -13,7 +13,7 @@ import msgspec
 
 from proxy.config import Capture
 from proxy.export.background import Background
-from proxy.export.lines import CannotWrite
+from proxy.problems import Problem
 from proxy.record import Record
 
 SUFFIX = ".capture.json"
@@ -67,9 +67,9 @@ class CaptureStore:
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
-            raise CannotWrite(f"cannot make the capture folder {folder}: {error.strerror}") from None
+            raise Problem(f"cannot make the capture folder {folder}: {error.strerror}") from None
         if not os.access(folder, os.W_OK):
-            raise CannotWrite(f"cannot write to the capture folder {folder}")
+            raise Problem(f"cannot write to the capture folder {folder}")
         self._background.start()
 
     def wants(self, record: Record) -> bool:

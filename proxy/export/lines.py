@@ -6,19 +6,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from proxy.export.background import Background
+from proxy.problems import Problem
 
 MAX_QUEUED = 8 * 2**20
-
-
-class CannotWrite(Exception):
-    pass
 
 
 def open_for_append(path: Path) -> int:
     try:
         return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o640)
     except OSError as error:
-        raise CannotWrite(f"cannot write to {path}: {error.strerror}") from None
+        raise Problem(f"cannot write to {path}: {error.strerror}") from None
 
 
 def _ends_mid_line(path: Path) -> bool:

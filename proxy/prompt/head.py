@@ -13,6 +13,14 @@ class Head(msgspec.Struct, frozen=True, gc=False):
     call: Any = None  # Vapi's
     previous_response_id: Any = None
     conversation: Any = None
+    prompt: Any = None
+    container: Any = None
+    background: Any = None
+
+    @property
+    def needs_stored_state(self) -> bool:
+        """Whether it reads or changes something that only one provider holds."""
+        return bool(self.previous_response_id or self.conversation or self.prompt or self.container or self.background)
 
 
 _HEAD = msgspec.json.Decoder(Head)

@@ -8,14 +8,11 @@ from time import perf_counter
 
 from aiohttp import web
 
+from proxy.problems import Problem
 from proxy.units import Address
 
 _SPARE_DESCRIPTORS = 32  # kept for saying 503
 _REQUEST_TIMEOUT = b"HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
-
-
-class CannotListen(Exception):
-    pass
 
 
 class Connection(asyncio.Protocol):
@@ -91,7 +88,7 @@ class Listener:
         except OSError as error:
             busy = error.errno == errno.EADDRINUSE
             cause = "the port is in use" if busy else (error.strerror or "").rpartition(": ")[2]
-            raise CannotListen(f"cannot listen on {address}: {cause}; choose another with {setting}") from None
+            raise Problem(f"cannot listen on {address}: {cause}; choose another with {setting}") from None
         return Address(address.host, self._server.sockets[0].getsockname()[1])
 
     def close(self) -> None:

@@ -15,16 +15,13 @@ import msgspec
 
 from proxy.export.capture import SUFFIX, Captured
 from proxy.lenient import ANY, UNREADABLE, decode, dig
+from proxy.problems import BadInput
 from proxy.record import VERSION, Record
 
 MAX_LINE = 64 * 2**20
 _RECORD = msgspec.json.Decoder(Record)
 _CAPTURED = msgspec.json.Decoder(Captured)
 _NEWER = "from a newer firstword"
-
-
-class CannotRead(Exception):
-    pass
 
 
 class Loader:
@@ -55,7 +52,7 @@ class Loader:
         except FileNotFoundError:  # a running proxy dropped it
             return
         except OSError as error:
-            raise CannotRead(f"cannot read {file}: {error.strerror}") from None
+            raise BadInput(f"cannot read {file}: {error.strerror}") from None
         self.advance(len(data))
         captured = decode(data, _CAPTURED)
         if captured and captured.capture == 1:
@@ -84,7 +81,7 @@ class Loader:
         except (EOFError, zlib.error):
             self.skipped["cut gzip files"] += 1
         except OSError as error:
-            raise CannotRead(f"cannot read {file}: {error.strerror or error}") from None
+            raise BadInput(f"cannot read {file}: {error.strerror or error}") from None
 
     def _records_in(self, file: Path) -> Iterator[Record]:
         for line in self.lines(file):
@@ -106,7 +103,7 @@ def _files(path: Path) -> list[Path]:
     if path.is_dir():
         return sorted(file for pattern in (f"*{SUFFIX}", "*.jsonl*") for file in path.rglob(pattern) if file.is_file())
     if str(path) != "-" and not path.exists():
-        raise CannotRead(f"cannot read {path}: no such file or folder")
+        raise BadInput(f"cannot read {path}: no such file or folder")
     return [path]
 
 

@@ -165,7 +165,7 @@ class Timeline:
             codes = dict.fromkeys(part for part in parts if _CODE.fullmatch(part) and part != "error")
             self.error = ":".join(codes) or "error"
             if self.keep_words:
-                self.error_message = text(dig(error, "message")) or text(error)
+                self.error_message = text(dig(error, "message") or dig(error, "detail") or error)
 
     def excuse(self, seconds: float) -> None:
         """Time spent waiting for the agent to read is not the provider's silence."""

@@ -105,6 +105,8 @@ class Watcher:
         self._timeline.now = now
         try:
             self._reader.whole(bytes(self._body))
+            if (self._timeline.status or 0) >= 400:  # some servers put the error's fields at the top level
+                self._timeline.fail(decode(bytes(self._body), ANY))
             self._timeline.mark_end()
         except Exception as error:
             self._give_up(error)

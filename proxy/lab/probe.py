@@ -1,0 +1,194 @@
+"""Times a short prompt and a long one on each target, interleaved so that a slow spell falls on all alike."""
+
+import random
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import median
+
+from msgspec import Struct
+
+from proxy.config import Config
+from proxy.lab import prompts
+from proxy.lab.experiment import WARM_UP, Plan, Results, group, judgement, wait_of
+from proxy.lab.prompts import Body
+from proxy.lab.sender import Sender
+from proxy.lab.targets import Target
+from proxy.record import Record
+from proxy.report import cells, stats
+from proxy.report.cells import Table, counted, number, ranged, table
+from proxy.report.stats import Estimate, Spread
+from proxy.report.summary import Group
+
+SHORT, REPEATED, FRESH = CASES = ("short", "long, repeated", "long, fresh")
+_WARMED = (SHORT, REPEATED)
+_LEAST_TOKENS_APART = 100
+
+
+class Standing(Struct):
+    target: str
+    set: dict[str, object]
+    label: str
+    warm_up: list[Record]
+    cases: dict[str, Group]
+    prompt_tokens: dict[str, float | None]
+    cached_tokens: dict[str, float | None]
+    ms_per_thousand_tokens: Estimate | None
+    tokens_are_estimated: bool
+    cache_saves_ms: Estimate | None
+    behind_previous_ms: Estimate | None = None
+
+
+class Probe:
+    title = "Probe"
+
+    def __init__(self, targets: Sequence[Target], config: Config, long: Body, runs: int, max_tokens: int) -> None:
+        self._targets, self._config, self._long, self._runs, self._max_tokens = targets, config, long, runs, max_tokens
+        self._records: dict[tuple[str, str], list[Record]] = {
+            (t.name, c): [] for t in targets for c in (WARM_UP, *CASES)
+        }
+
+    def plan(self) -> Plan:
+        cases = [*_WARMED, *CASES * self._runs]
+        sizes = {case: sum(len(self._body(target, case)) for target in self._targets) for case in CASES}
+        remark = f"Each reply is capped at {self._max_tokens} tokens."
+        return Plan(len(cases) * len(self._targets), sum(sizes[case] for case in cases), remark)
+
+    async def run(self, sender: Sender) -> None:
+        for case in _WARMED:
+            for target in self._targets:
+                await self._send(sender, target, case, WARM_UP)
+        one_round = [(target, case) for target in self._targets for case in CASES]
+        for _ in range(self._runs):
+            for target, case in random.sample(one_round, len(one_round)):
+                await self._send(sender, target, case, case)
+
+    def results(self) -> Results:
+        ranking = sorted(map(self._standing, self._targets), key=_rank)
+        for ahead, behind in pairwise(ranking):
+            behind.behind_previous_ms = stats.middle(
+                self._differences((behind.target, REPEATED), (ahead.target, REPEATED))
+            )
+        tables = [_ranking(ranking), _marks(ranking), _prompts(ranking), _costs(ranking), _warm_up(ranking)]
+        return Results(tables, {"ranking": ranking}, [each for standing in ranking for each in standing.cases.values()])
+
+    def _body(self, target: Target, case: str) -> bytes:
+        make = {SHORT: prompts.short_request, FRESH: prompts.with_fresh_prefix}.get(case)
+        return prompts.encoded(make(self._long) if make else self._long, target, self._config, self._max_tokens)
+
+    async def _send(self, sender: Sender, target: Target, case: str, counted_as: str) -> None:
+        sent = await sender.send(target, self._body(target, case), {"agent": counted_as}, must_suit=True)
+        self._records[target.name, counted_as].append(sent.record)
+
+    def _differences(self, first: tuple[str, str], second: tuple[str, str]) -> list[float]:
+        """In first answer, round by round."""
+        pairs = zip(map(wait_of, self._records[first]), map(wait_of, self._records[second]), strict=False)
+        return [stats.difference(one, other) for one, other in pairs if one is not None and other is not None]
+
+    def _standing(self, target: Target) -> Standing:
+        name = target.name
+
+        def typical(case: str, field: str) -> float | None:
+            values = [value for record in self._records[name, case] if (value := getattr(record, field)) is not None]
+            return median(values) if values else None
+
+        def answered(first: str, second: str) -> list[float]:
+            return [ms for ms in self._differences((name, first), (name, second)) if 0 < abs(ms) < stats.FAILED]
+
+        tokens = {case: typical(case, "prompt_tokens") for case in CASES}
+        estimated = not (tokens[FRESH] and tokens[SHORT])
+        sizes = {case: (typical(case, "request_bytes") or 0) / 4 if estimated else tokens[case] or 0 for case in CASES}
+        apart = sizes[FRESH] - sizes[SHORT]
+        slopes = [ms * 1000 / apart for ms in answered(FRESH, SHORT)] if apart >= _LEAST_TOKENS_APART else []
+        return Standing(
+            target=name,
+            set=target.fields,
+            label=target.label,
+            warm_up=self._records[name, WARM_UP],
+            cases={case: group(f"{target.label}, {case}", self._records[name, case]) for case in CASES},
+            prompt_tokens=tokens,
+            cached_tokens={case: typical(case, "cached_tokens") for case in CASES},
+            ms_per_thousand_tokens=stats.middle(slopes),
+            tokens_are_estimated=estimated,
+            cache_saves_ms=stats.middle(answered(FRESH, REPEATED)),
+        )
+
+
+def _rank(standing: Standing) -> float:
+    answers = standing.cases[REPEATED].first_answer_ms
+    return answers.p50.value if answers else stats.FAILED
+
+
+def _ranking(ranking: list[Standing]) -> Table:
+    rows = []
+    for place, standing in enumerate(ranking, 1):
+        case, behind = standing.cases[REPEATED], standing.behind_previous_ms
+        answers = case.first_answer_ms
+        against = f"{judgement(behind)}: {ranged(behind, '+')}" if place > 1 else cells.NONE
+        figures = (ranged(answers.p50 if answers else None), cells.p95(answers), cells.percent(case.failure_share))
+        rows.append((f"{place}. {standing.label}", against, *figures))
+    note = (
+        "From sending the request to the first text or tool call, for the long prompt with a repeated prefix, as in a "
+        "call. Failures count as infinitely slow. Brackets hold 95% confidence intervals."
+    )
+    return table(
+        "Ranking by first answer, ms", ("Target", "Against the one above", "p50", "p95", "Failed"), rows, note, 2
+    )
+
+
+def _three(spread: Spread | None) -> str:
+    return f"{cells.p50(spread)} / {number(spread.p95.value)} / {number(spread.max)}" if spread else cells.NONE
+
+
+def _marks(ranking: list[Standing]) -> Table:
+    rows = [
+        (standing.label, name, *map(_three, (case.first_chunk_ms, case.first_content_ms, case.first_phrase_ms)))
+        for standing in ranking
+        for name, case in standing.cases.items()
+    ]
+    few = any(case.requests < stats.ENOUGH_FOR_P95 for standing in ranking for case in standing.cases.values())
+    note = f"With fewer than {stats.ENOUGH_FOR_P95} runs, a slow tail is often missed altogether." if few else ""
+    return table(
+        "Median / p95 / maximum, ms",
+        ("Target", "Prompt", "First chunk", "First content", "First phrase"),
+        rows,
+        note,
+        2,
+    )
+
+
+def _prompts(ranking: list[Standing]) -> Table:
+    rows = [
+        (
+            standing.label,
+            name,
+            counted(case.failures),
+            *map(number, (case.requests, case.stalls, standing.prompt_tokens[name], standing.cached_tokens[name])),
+        )
+        for standing in ranking
+        for name, case in standing.cases.items()
+    ]
+    return table(
+        "Failures and sizes", ("Target", "Prompt", "Failures", "Requests", "Stalls", "Tokens", "Cached"), rows, labels=3
+    )
+
+
+def _costs(ranking: list[Standing]) -> Table:
+    def cell(estimate: Estimate | None) -> str:
+        return ranged(estimate) + (", within noise" if estimate and estimate.is_within_noise else "")
+
+    rows = [(each.label, cell(each.ms_per_thousand_tokens), cell(each.cache_saves_ms)) for each in ranking]
+    note = "In first answer, over answered requests: fresh against short, and fresh against repeated."
+    if any(each.tokens_are_estimated for each in ranking):
+        note += " Where no usage came, four bytes count as a token."
+    return table("What the prompt costs, ms", ("Target", "1,000 more tokens cost", "Caching saves"), rows, note)
+
+
+def _warm_up(ranking: list[Standing]) -> Table:
+    rows = [
+        (standing.label, case, record.outcome, number(record.connect_ms), number(record.first_answer_ms))
+        for standing in ranking
+        for case, record in zip(_WARMED, standing.warm_up, strict=False)
+    ]
+    return table(
+        "Warm-up, ms (counted nowhere else)", ("Target", "Prompt", "Outcome", "Connect", "First answer"), rows, labels=3
+    )

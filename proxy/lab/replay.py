@@ -1,0 +1,207 @@
+"""Sends recorded calls to other models, and compares each reply with the original."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from time import perf_counter
+from typing import Any
+
+from msgspec import Struct
+
+from proxy.lab.experiment import Plan, Results, group, judgement, wait_of
+from proxy.lab.recordings import Call, Recording
+from proxy.lab.sender import Sender, Sent
+from proxy.lab.targets import Target
+from proxy.lenient import ANY, decode
+from proxy.record import Record
+from proxy.report import cells, stats
+from proxy.report.cells import NONE, Table, counted, number, ranged, table
+from proxy.report.stats import Estimate
+from proxy.report.summary import Group
+from proxy.watch.timeline import ToolCall
+
+_ROWS_SHOWN = 20
+
+
+class Pair(Struct):
+    """One request, as recorded and as replayed."""
+
+    id: str
+    original: Record | None
+    replayed: Record
+    difference_ms: float | None
+    tool_call: str | None  # same, other arguments, other tool, missing or extra
+
+
+class Comparison(Struct):
+    target: str
+    set: dict[str, Any]
+    replies: Group
+    difference_ms: Estimate | None
+    tool_calls: dict[str, int]
+    requests: list[Pair]
+
+
+class Replay:
+    title = "Replay"
+
+    def __init__(
+        self, targets: Sequence[Target], calls: list[Call], *, speed: float, concurrency: int | None, repair: bool
+    ) -> None:
+        self._targets, self._calls, self._speed, self._concurrency, self._repair = (
+            targets,
+            calls,
+            speed,
+            concurrency,
+            repair,
+        )
+        self._recordings = [recording for call in calls for recording in call]
+        self._sent: dict[str, dict[str, Sent]] = {target.name: {} for target in targets}
+
+    def plan(self) -> Plan:
+        seconds = max(recording.at for recording in self._recordings) / self._speed
+        pace = f"{self._concurrency} at a time" if self._concurrency else f"over about {seconds:,.0f} s"
+        size, count = sum(len(recording.body) for recording in self._recordings), len(self._targets)
+        remark = f"Each target gets {len(self._calls):,} calls, {pace}, with repair {'on' if self._repair else 'off'}."
+        return Plan(len(self._recordings) * count, size * count, remark)
+
+    async def run(self, sender: Sender) -> None:
+        began = perf_counter()
+
+        async def line(target: Target, calls: Iterator[Call]) -> None:
+            for call in calls:
+                for recording in call:
+                    if not self._concurrency:
+                        await asyncio.sleep(began + recording.at / self._speed - perf_counter())
+                    self._sent[target.name][recording.id] = await self._send(sender, target, recording)
+
+        async with asyncio.TaskGroup() as tasks:
+            for target in self._targets:
+                waiting = iter(self._calls)  # shared: each line takes the next call when it is free
+                for _ in self._calls[: self._concurrency]:
+                    tasks.create_task(line(target, waiting))
+
+    def results(self) -> Results:
+        compared = [self._compare(target) for target in self._targets]
+        replayed = {pair.id: pair.original for each in compared for pair in each.requests}
+        original = group("original", filter(None, replayed.values()))
+        groups = [each.replies for each in compared]
+        tables = [_latency([original] * bool(original.requests) + groups)]
+        if original.requests:
+            tables += [_differences(compared), _tool_calls(compared), *map(_request_by_request, compared)]
+        data = {"repair": self._repair, "original": original if original.requests else None, "targets": compared}
+        return Results([each for each in tables if each.rows], data, groups)
+
+    async def _send(self, sender: Sender, target: Target, recording: Recording) -> Sent:
+        original = recording.original
+        labels = {"call-id": recording.call_id} | (
+            {"agent": original.agent, "language": original.language} if original else {}
+        )
+        return await sender.send(
+            target, recording.body, labels, api=recording.api, headers=recording.headers, repair=self._repair
+        )
+
+    def _compare(self, target: Target) -> Comparison:
+        sent = self._sent[target.name]
+        pairs = [_pair(recording, sent[recording.id]) for recording in self._recordings if recording.id in sent]
+        matches = [pair.tool_call for pair in pairs]
+        return Comparison(
+            target=target.name,
+            set=target.fields,
+            replies=group(target.label, (pair.replayed for pair in pairs)),
+            difference_ms=stats.middle([pair.difference_ms for pair in pairs if pair.difference_ms is not None]),
+            tool_calls={
+                kind: matches.count(kind) for kind in ("same", "other arguments", "other tool", "missing", "extra")
+            },
+            requests=pairs,
+        )
+
+
+def _pair(recording: Recording, sent: Sent) -> Pair:
+    now, then = wait_of(sent.record), wait_of(recording.original) if recording.original else None
+    difference = None if now is None or then is None else stats.difference(now, then)
+    match = None if recording.tool_calls is None else _match(recording.tool_calls, sent.tool_calls)
+    return Pair(recording.id, recording.original, sent.record, difference, match)
+
+
+def _match(original: list[ToolCall], replayed: list[ToolCall]) -> str | None:
+    if not original or not replayed:
+        return "missing" if original else "extra" if replayed else None
+    if sorted(call.name for call in original) != sorted(call.name for call in replayed):
+        return "other tool"
+    before, after = ([(call.name, _meaning(call.arguments)) for call in calls] for calls in (original, replayed))
+    return "same" if all(before.count(call) == after.count(call) for call in before) else "other arguments"
+
+
+def _meaning(arguments: str) -> Any:
+    parsed = decode(arguments.encode() or b"{}", ANY)
+    return arguments if parsed is None else parsed
+
+
+def _latency(groups: list[Group]) -> Table:
+    rows = [
+        (
+            each.name,
+            counted(each.failures),
+            number(each.requests),
+            number(each.stalls),
+            ranged(each.first_answer_ms.p50 if each.first_answer_ms else None),
+            cells.p95(each.first_answer_ms),
+            cells.p50(each.first_phrase_ms),
+            cells.p50(each.duration_ms),
+        )
+        for each in groups
+    ]
+    note = (
+        "From sending the request. Failures count as infinitely slow, except in total time. "
+        "Brackets hold 95% confidence intervals."
+    )
+    header = ("Target", "Failures", "Requests", "Stalls", "First answer p50", "p95", "First phrase", "Total")
+    return table("Latency, ms", header, rows, note, labels=2)
+
+
+def _differences(compared: list[Comparison]) -> Table:
+    rows = []
+    for each in compared:
+        known = [pair.difference_ms for pair in each.requests if pair.difference_ms is not None]
+        tokens = [
+            pair.replayed.prompt_tokens - pair.original.prompt_tokens
+            for pair in each.requests
+            if pair.original and pair.original.prompt_tokens and pair.replayed.prompt_tokens
+        ]
+        faster = f"{sum(ms < 0 for ms in known):,} of {len(known):,}"
+        more_tokens = number(sum(tokens) / len(tokens) if tokens else None, "+")
+        rows.append(
+            (each.replies.name, judgement(each.difference_ms), ranged(each.difference_ms, "+"), faster, more_tokens)
+        )
+    note = "The original ran at another time, and perhaps from another place. Replay to its model too for a fair race."
+    header = ("Target", "First answer is", "Median difference, ms", "Faster on", "Prompt tokens, mean difference")
+    return table("Against the original", header, rows, note, labels=2)
+
+
+def _tool_calls(compared: list[Comparison]) -> Table:
+    rows = [
+        (each.replies.name, *map(number, each.tool_calls.values()))
+        for each in compared
+        if any(each.tool_calls.values())
+    ]
+    note = "Missing: only the original called a tool. Extra: only the target did."
+    return table("Tool calls", ("Target", *(kind.capitalize() for kind in compared[0].tool_calls)), rows, note)
+
+
+def _request_by_request(comparison: Comparison) -> Table:
+    def cell(record: Record | None) -> str:
+        if record is None:
+            return NONE
+        waited = record.outcome if record.failed or record.first_answer_ms is None else number(record.first_answer_ms)
+        return waited + ", stall" * record.stall
+
+    pairs, note = comparison.requests, ""
+    if len(pairs) > _ROWS_SHOWN:
+        pairs = sorted(pairs, key=lambda pair: -abs(pair.difference_ms or 0))[:_ROWS_SHOWN]
+        note = f"The {_ROWS_SHOWN} largest differences. --json has every request."
+    rows = [
+        (pair.id, pair.tool_call or NONE, cell(pair.original), cell(pair.replayed), number(pair.difference_ms, "+"))
+        for pair in pairs
+    ]
+    header = ("Request", "Tool call", "Original", "Replayed", "Difference")
+    return table(f"First answer by request, ms: {comparison.replies.name}", header, rows, note, labels=2)

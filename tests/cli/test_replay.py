@@ -1,0 +1,112 @@
+import asyncio
+import json
+from time import perf_counter
+
+import pytest
+
+from tests.support.provider import Provider
+from tests.support.rig import firstword
+from tests.support.streams import HINDI, REPLY, TOOL_REPLY, calls_tool, chat, delta, tool, tool_result, user
+
+ASKS = json.dumps(chat(user("A slot?"), temperature=1.0), indent=1).encode()
+READS = json.dumps(chat(user("A slot?"), calls_tool(), tool_result(json.dumps(HINDI)))).encode()
+
+
+@pytest.fixture
+async def target(stack):
+    target = await stack.enter_async_context(Provider())
+    target.always()
+    return target
+
+
+@pytest.fixture
+def replay(target, tmp_path):
+    return lambda *arguments: firstword("replay", *arguments, "--upstream", target.url, cwd=tmp_path)
+
+
+@pytest.fixture
+async def captures(start, provider, tmp_path):
+    """Three calls, each a tool call and, a second later, its follow-up."""
+    rig = await start(capture={"dir": str(tmp_path / "captures")})
+    for body, reply, pause in ((ASKS, TOOL_REPLY, 1), (READS, REPLY, 0)):
+        provider.always(*reply)
+        for call in "abc":
+            await rig.ask(body, headers={"x-firstword-call-id": call, "authorization": "Bearer original"})
+        await asyncio.sleep(pause)
+    await rig.gateway.recorder.close()
+    return "captures"
+
+
+async def test_only_the_model_changes_and_replies_are_compared(replay, captures, target, tmp_path):
+    replies = {
+        "same": [tool('{"day":"\\u0915\\u0932 सुबह"}', "find_slots"), delta("tool_calls")],
+        "other": [tool('{"day": "never"}', "find_slots"), delta("tool_calls")],
+        "chatty": REPLY,
+    }
+
+    def answer(seen):
+        if seen.json["model"] == "broken":
+            return seen.reply_json({}, 500)
+        return seen.reply(*(replies[seen.json["model"]] if len(seen.json["messages"]) == 1 else REPLY))
+
+    target.answer = answer
+    flags = ("--concurrency", 1, "--json", "--html", "r.html", "--max-failures", "0%")
+    code, out, err = await replay(captures, "--to", "same", "other", "chatty", "--to", "broken", *flags)
+    assert (code, err.count("Gate missed: "), "This sends 24 requests" in err) == (1, 1, True)
+    own = [bytes(seen.body) for seen in target.requests if seen.json["model"] == "same"]
+    assert own[::2] == [ASKS.replace(b'"m"', b'"same"')] * 3
+    assert all(HINDI.encode() in body for body in own[1::2])
+    assert not any("authorization" in seen.headers for seen in target.requests)
+
+    same, other, chatty, broken = json.loads(out)["targets"]
+    assert (same["tool_calls"]["same"], other["tool_calls"]["other arguments"], chatty["tool_calls"]["missing"]) == (
+        3,
+        3,
+        3,
+    )
+    assert (broken["replies"]["failures"], broken["difference_ms"]["value"]) == ({"http_error": 6}, "Infinity")
+    for pair in same["requests"]:
+        assert pair["difference_ms"] == pytest.approx(
+            pair["replayed"]["first_answer_ms"] - pair["original"]["first_answer_ms"]
+        )
+    assert "First answer by request" in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.parametrize(("speed", "at_least"), [(1, 0.6), (0.5, 1.6)])
+async def test_the_recorded_pace_is_kept(replay, captures, target, speed, at_least):
+    arrivals = []
+    target.answer = lambda seen: (arrivals.append(perf_counter()), seen.reply())
+    _, out, _ = await replay(captures, "--to", "x", "--speed", speed)
+    assert arrivals[-1] - arrivals[0] > at_least
+    assert "Against the original" in out
+
+
+async def test_a_sample_takes_whole_calls_and_repair_can_be_left_out(replay, captures, target):
+    await replay(captures, "--to", "m", "--limit", 4, "--no-repair", "--concurrency", 1, "--set", "temperature=null")
+    assert [bytes(seen.body) for seen in target.requests] == [ASKS.replace(b',\n "temperature": 1.0', b""), READS] * 2
+
+
+async def test_a_file_of_bodies_runs_at_a_fixed_concurrency(replay, target, tmp_path):
+    lines = [json.dumps(chat(user(f"Call {n}"))) for n in range(4)]
+    lines += ["", "not JSON", json.dumps({"input": "Hi", "previous_response_id": "r"})]
+    (tmp_path / "bodies.jsonl").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    target.answer = None
+    running = asyncio.create_task(replay("bodies.jsonl", "--to", "x", "--concurrency", 2))
+    for answered in (0, 2):
+        held = [await target.next(), await target.next()]
+        await asyncio.sleep(0.1)
+        assert len(target.requests) == answered + 2
+        for seen in held:
+            seen.reply()
+    code, out, err = await running
+    assert (code, "Latency" in out, "original" in out) == (0, True, False)
+    assert "Skipped: 1 lines that are not request bodies, 1 tied to a provider's stored state" in err
+
+
+async def test_what_cannot_be_replayed_is_a_usage_error(replay, captures, target):
+    assert "Records hold no bodies" in (await replay("records.jsonl", "--to", "x"))[2]
+    assert "needs 60 requests" in (await replay(captures, "--to", "x", "--max-p95", "1s"))[2]
+    assert ((await replay(captures, "--to", "x", "--dry-run"))[0], target.requests) == (0, [])
+    target.answer = lambda seen: seen.reply_json({"error": {"message": "No such model"}}, 404)
+    code, _, err = await replay(captures, "--to", "x", "--concurrency", 1)
+    assert (code, "No such model" in err, len(target.requests)) == (2, True, 1)
