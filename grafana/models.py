@@ -130,4 +130,27 @@ def models() -> Dashboard:
             if_bad="firstword report compares languages at equal prompt size.",
         ),
     ]
-    return board("Models", "Upstreams and models side by side.", [side_by_side], causes, phases, prompts, details)
+    backups = [
+        chart(
+            "Races, wins and rescues",
+            {
+                "raced": q.per_minute("backups_total", 'reason="slow", result!="capped"'),
+                "won by the backup": q.per_minute("backups_total", 'reason="slow", result="won"'),
+                "not raced: max_share": q.per_minute("backups_total", 'result="capped"'),
+                "failures rescued": q.per_minute("backups_total", 'reason="failover", result="won"'),
+                "failures not rescued": q.per_minute("backups_total", 'reason="failover", result="lost"'),
+            },
+            "reqpm",
+            about="What the backup did. All zero where none is set.",
+            if_bad="many races with few wins only cost money: raise the backup's after.",
+        ),
+        chart(
+            "Failed attempts",
+            {"{{upstream}}: {{model}} as {{role}}": q.share("attempts_total", q.FAILED, f"{_BY}, role")},
+            "percentunit",
+            about="Trips that failed, against the provider that failed, rescued or not. Empty without a backup.",
+            if_bad="callers may not notice yet. Mend the primary before the backup fails too.",
+        ),
+    ]
+    rows = [side_by_side], causes, phases, prompts, details, backups
+    return board("Models", "Upstreams and models side by side.", *rows)

@@ -96,6 +96,11 @@ class Backup(Struct, frozen=True):
     max_share: Share = 0.2
     set: dict[str, Any] = {}
 
+    def __post_init__(self) -> None:
+        for field in ("model", "stream"):
+            if field in self.set:
+                raise Conflict("cannot be set here; the backup streams, and has its own model key", "set", field)
+
 
 class Upstream(Struct, frozen=True):
     base_url: Annotated[str, base_url]

@@ -64,7 +64,9 @@ class Setup(Output):
     dry_run: bool
     records: Path | None
 
-    def resolve(self, names: Sequence[str], inputs: Sequence[Path | None]) -> tuple[Config, list[Target]]:
+    def resolve(
+        self, names: Sequence[str], inputs: Sequence[Path | None], *, repair: bool
+    ) -> tuple[Config, list[Target]]:
         check_output(self.html, [*inputs, self.file, self.records])
         check_output(self.records, [*inputs, self.file])
         config = load_config(self.file, self.upstream, serving=False)
@@ -72,7 +74,7 @@ class Setup(Output):
         timeouts = config.timeouts
         limits = {name: self.timeout or getattr(timeouts, name) or 30.0 for name in ("first_answer", "stall")}
         timeouts = replace(timeouts, **limits, idle=min(timeouts.idle, max(limits.values())))
-        return replace(with_keys(config, targets, self.api_key_env), timeouts=timeouts, repair=True), targets
+        return replace(with_keys(config, targets, self.api_key_env), timeouts=timeouts, repair=repair), targets
 
 
 def conduct(experiment: Experiment, config: Config, setup: Setup) -> None:

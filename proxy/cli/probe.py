@@ -42,7 +42,7 @@ def probe(
         raise click.UsageError(
             f"--max-p95 needs --runs {ENOUGH_FOR_P95} or more: fewer often miss a slow tail altogether"
         )
-    config, targets = setup.resolve(names, [system, request])
+    config, targets = setup.resolve(names, [system, request], repair=not tools)
     if tools:
         conduct(ToolCheck(targets, config, runs or 5, max_tokens), config, setup)
     else:

@@ -52,7 +52,7 @@ def replay(
     setup, loader = Setup(**shared), Loader(paths)
     if speed and concurrency:
         raise click.UsageError("give --speed or --concurrency, not both")
-    config, targets = setup.resolve(names, loader.files)
+    config, targets = setup.resolve(names, loader.files, repair=not no_repair)
     calls = read_calls(loader, limit)
     if loader.skipped:
         click.echo(f"Skipped: {counted(loader.skipped)}.", err=True)

@@ -84,8 +84,9 @@ class Series:
         self._count(1, "requests_total", record.outcome)
         if record.budget:
             self._count(1, "budget_requests_total", record.budget)
-        if record.headers_ms is not None:
-            self._count(1, "upstream_responses_total", str(record.status))
+        # The labels name the upstream that was asked, so a backup's status does not belong here.
+        if status := record.attempts[0].status if record.attempts else record.headers_ms and record.status:
+            self._count(1, "upstream_responses_total", str(status))
         if record.stall:
             self._count(1, "stalls_total")
         for kind in _TOKEN_KINDS:

@@ -21,6 +21,7 @@ class Agent(NamedTuple):
     language: str
     clock_in_prompt: bool = False
     late_results: bool = False
+    upstream: str = "simulated"
 
 
 AGENTS = (
@@ -28,7 +29,7 @@ AGENTS = (
     Agent("front-desk", "sim-fast", "hi"),
     Agent("bookings", "sim-large", "hi", late_results=True),
     Agent("bookings", "sim-large", "en", clock_in_prompt=True),
-    Agent("front-desk", "sim-fast", "hi"),
+    Agent("reminders", "sim-large", "hi", upstream="backed-up"),
     Agent("triage", "sim-reasoning", "en"),
 )
 _BARGE_INS = 0.08
@@ -109,7 +110,9 @@ class _Call:
         watcher = Watcher("chat", reply)
         interrupts_after = random.randint(2, 8) if random.random() < _BARGE_INS else None
         with suppress(aiohttp.ClientError):
-            async with self._session.post("/v1/chat/completions", json=body, headers=self._headers) as response:
+            async with self._session.post(
+                f"/{self._agent.upstream}/v1/chat/completions", json=body, headers=self._headers
+            ) as response:
                 reply.status = response.status
                 async for data in response.content.iter_any():
                     watcher.feed(data, 1)

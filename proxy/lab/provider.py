@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from aiohttp import web
 
-from proxy.config import Config, Timeouts, Upstream
+from proxy.config import Backup, Config, Timeouts, Upstream
 from proxy.lab.clinic import LINES
 from proxy.lenient import dig, objects, text
 from proxy.units import Address
@@ -31,7 +31,10 @@ _ERRORS, _CUTS, _STALLS, _SLOW = 0.012, 0.004, 0.01, 0.04  # shares of the repli
 
 
 def demo_config(provider_url: str, listen: Address, admin_listen: Address | None) -> Config:
-    upstreams = {"simulated": Upstream(provider_url)}
+    upstreams = {
+        "simulated": Upstream(provider_url),
+        "backed-up": Upstream(provider_url, backup=Backup(model="sim-fast", after=0.7), warm_connections=2),
+    }
     return Config(upstreams, listen=listen, admin_listen=admin_listen, timeouts=Timeouts(drain=2.0))
 
 

@@ -96,9 +96,7 @@ class Replay:
         labels = {"call-id": recording.call_id} | (
             {"agent": original.agent, "language": original.language} if original else {}
         )
-        return await sender.send(
-            target, recording.body, labels, api=recording.api, headers=recording.headers, repair=self._repair
-        )
+        return await sender.send(target, recording.body, labels, api=recording.api, headers=recording.headers)
 
     def _compare(self, target: Target) -> Comparison:
         sent = self._sent[target.name]

@@ -51,7 +51,6 @@ class Sender:
         *,
         api: str = "chat",
         headers: Mapping[str, str] | None = None,
-        repair: bool = True,
         must_suit: bool = False,
     ) -> Sent:
         """`labels` are the x-firstword- headers. With `must_suit`, a request that the target calls bad ends the run."""
@@ -62,8 +61,6 @@ class Sender:
         exchange = Exchange(self.config, Route(target.upstream, ENDPOINTS[api]), api, given, keep_words=True)
         identify(exchange, with_fields(body, {"model": target.model, **target.fields}) or body)
         await apply_repair(exchange)
-        if not repair:
-            exchange.forwarded = exchange.received
         outgoing = for_upstream(given, watched=True)
         replace_key(outgoing, self.config.upstreams[target.upstream], api)
         exchange.start_clock(perf_counter())

@@ -87,9 +87,7 @@ class ToolCheck:
             password = random.sample(LANGUAGES[language][1].split(), 2)
             for target in self._targets:
                 labels = {"agent": f"tools, {step}", "language": language}
-                sent = await sender.send(
-                    target, self._body(target, language, step, password), labels, repair=False, must_suit=True
-                )
+                sent = await sender.send(target, self._body(target, language, step, password), labels, must_suit=True)
                 said = unicodedata.normalize("NFKC", sent.words).casefold()
                 called = any(call.name == _TOOL for call in sent.tool_calls)
                 right = called if step == CALL else all(word in said for word in password)

@@ -16,6 +16,7 @@ class Head(msgspec.Struct, frozen=True, gc=False):
     prompt: Any = None
     container: Any = None
     background: Any = None
+    store: Any = None
 
     @property
     def needs_stored_state(self) -> bool:

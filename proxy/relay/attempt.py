@@ -65,7 +65,7 @@ class Attempt:
         self.response: aiohttp.ClientResponse | None = None
         self.watcher: Watcher | None = None
         self.refusal: Refusal | None = None  # what to tell the agent if no reply began
-        self.after_look: Callable[[], Awaitable[None]] | None = None
+        self.after_look: Callable[[], None] | None = None  # with this set, each read is looked at at once
         self._timeouts = timeouts
         self._keep_reply = keep_reply
         self._writing = False
@@ -150,16 +150,12 @@ class Attempt:
             self._writing = True
             await write(data)
             blocked = perf_counter() - now
-            if self.after_look:
-                self._look()
-                await self.after_look()
-                blocked = perf_counter() - now
             self._writing = False
             if blocked > _BLOCKED:
                 self._look()
                 timeline.excuse(blocked)
                 self._heard += blocked
-            elif len(unseen) == _BATCH or len(data) > _LARGE_READ:
+            elif self.after_look or len(unseen) == _BATCH or len(data) > _LARGE_READ:
                 self._look()
         self._look()
         if self.watcher:
@@ -172,6 +168,8 @@ class Attempt:
             for data, now in self._unseen:
                 watcher.feed(data, now)
         self._unseen.clear()
+        if self.after_look:
+            self.after_look()
 
     async def _agent_left(self) -> None:
         timeline, was_open = self.timeline, not self.timeline.ending

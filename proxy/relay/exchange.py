@@ -32,8 +32,10 @@ class Exchange:
     request_bytes: int = 0
     held_bytes: int = 0  # its share of limits.buffered_bytes
     escapes: dict[str, int] = field(default_factory=dict)
+    repaired: bool = False
     attempts: list[Attempt] = field(default_factory=list)
     backup: str | None = None
+    undecided: bool = False  # a race has no winner yet
     own_status: int | None = None  # when the proxy answered, and not the provider
     keep_words: bool = False
     timeline: Timeline = field(init=False)  # of the reply that the agent got
@@ -113,7 +115,7 @@ class Exchange:
             cached_tokens=timeline.cached_tokens,
             completion_tokens=timeline.completion_tokens,
             reasoning_tokens=timeline.reasoning_tokens,
-            escapes_repaired=sum(self.escapes.values()) if self.forwarded is not self.received else 0,
+            escapes_repaired=sum(self.escapes.values()) if self.repaired else 0,
             escapes=self.escapes,
             tools_called=tuple(clean(call.name) or "" for call in timeline.tool_calls),
             backup=self.backup,
@@ -129,7 +131,7 @@ class Exchange:
             status=attempt.timeline.status,
             first_answer_ms=self._ms(attempt.timeline.first_answer),
             outcome=self._outcome(attempt.timeline),
-            used=attempt.timeline is self.timeline,
+            used=attempt.timeline is self.timeline and not self.undecided,
         )
 
     def _outcome(self, timeline: Timeline) -> str:

@@ -7,11 +7,13 @@ from time import perf_counter
 from aiohttp import web
 
 from proxy.relay import headers
+from proxy.relay.backup import backup_for, backup_trip
 from proxy.relay.errors import Refusal, out_of_descriptors, shutting_down
 from proxy.relay.exchange import Exchange
 from proxy.relay.gateway import Gateway
 from proxy.relay.listener import is_crowded
 from proxy.relay.prepare import identify, needs_repair, trip_of
+from proxy.relay.race import Race
 from proxy.relay.reply import REQUEST_ID, Reply
 from proxy.relay.routes import Route
 from proxy.watch.timeline import Ending
@@ -63,7 +65,13 @@ async def _relay(gateway: Gateway, request: web.BaseRequest, exchange: Exchange,
         if head and needs_repair(exchange):
             await gateway.repair(exchange)
         trip = trip_of(exchange, gateway.pools, outgoing, request.method)
-        await exchange.attempt(trip).run(reply.begin)
+        if backup := backup_for(exchange, head):
+            allowance = gateway.allowances[trip.upstream]
+            allowance.earn(backup.max_share)
+            race = Race(exchange, partial(backup_trip, exchange, backup, trip, gateway.pools), allowance)
+            await race.run(trip, backup.after, reply.begin)
+        else:
+            await exchange.attempt(trip).run(reply.begin)
     finally:
         gateway.admission.leave()
 

@@ -1,19 +1,17 @@
 """The state that all requests share."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable
-
-import structlog
 
 from proxy.config import Config
 from proxy.export.metrics import Metrics
 from proxy.relay.admission import Admission
+from proxy.relay.backup import Allowance
 from proxy.relay.exchange import Exchange
 from proxy.relay.pool import Pools
 from proxy.relay.prepare import apply_repair
 from proxy.relay.recorder import Recorder
-
-log = structlog.get_logger()
 
 _LARGE = 2 * 2**20
 
@@ -25,6 +23,7 @@ class Gateway:
         self.admission = Admission()
         self.metrics = Metrics(config)
         self.recorder = Recorder(config, self.metrics, self.admission.release, simulated=simulated)
+        self.allowances: defaultdict[str, Allowance] = defaultdict(Allowance)
         self.draining = False
         self.closed = False
         self.active: dict[str, Callable[[], None]] = {}  # how to end each request in progress, by its id

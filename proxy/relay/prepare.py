@@ -35,7 +35,7 @@ def needs_repair(exchange: Exchange) -> bool:
 async def apply_repair(exchange: Exchange) -> None:
     repaired, exchange.escapes = await in_slices(repair(exchange.received))
     if exchange.config.repair and not seals_body(exchange.headers):
-        exchange.forwarded = repaired
+        exchange.forwarded, exchange.repaired = repaired, True
 
 
 def trip_of(exchange: Exchange, pools: Pools, headers: Headers, method: str = "POST") -> Trip:

@@ -18,6 +18,7 @@ from proxy.relay.gateway import Gateway
 from proxy.relay.listener import Listener, connection_of
 from proxy.relay.pool import MAX_HEADER
 from proxy.relay.routes import resolve
+from proxy.relay.warm import keep_warm
 from proxy.units import Address
 
 log = structlog.get_logger()
@@ -37,7 +38,7 @@ class Server:
         self.hurry = asyncio.Event()  # set it to cut draining short
         self._agents, self._operators = Listener(), Listener()
         self._runners: list[web.ServerRunner] = []
-        self._chores: list[asyncio.Task[None]] = []
+        self._chores: dict[str, asyncio.Task[None]] = {}
 
     async def __aenter__(self) -> Self:
         gateway, config = self.gateway, self.gateway.config
@@ -59,7 +60,8 @@ class Server:
         except BaseException:
             await self._close()
             raise
-        self._chores = [asyncio.create_task(self._keep_house())]
+        self._chores["house"] = asyncio.create_task(self._keep_house())
+        self._warm_up()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -84,6 +86,12 @@ class Server:
         config = msgspec.structs.replace(config, **{key: getattr(old, key) for key in _NEEDS_RESTART})
         self.gateway.config = config
         self.gateway.metrics.configure(config)
+        self._warm_up()
+
+    def _warm_up(self) -> None:
+        for name in self.gateway.config.upstreams:
+            if (key := f"warm {name}") not in self._chores or self._chores[key].done():
+                self._chores[key] = asyncio.create_task(keep_warm(self.gateway, name))
 
     async def _runner(self, pages: Mapping[str, Page], *, relays: bool) -> web.ServerRunner:
         server = web.Server(
@@ -137,9 +145,9 @@ class Server:
     async def _close(self) -> None:
         self._agents.close()
         self._operators.close()
-        for chore in self._chores:
+        for chore in self._chores.values():
             chore.cancel()
-        await asyncio.gather(*self._chores, return_exceptions=True)
+        await asyncio.gather(*self._chores.values(), return_exceptions=True)
         for runner in self._runners:
             await runner.cleanup()
         await self.gateway.pools.close()

@@ -12,7 +12,7 @@ def outcome(timeline: Timeline, *, stream: bool, stall_after: float) -> str:
         return "http_error"
     if timeline.error:
         return "stream_error"
-    if ending is Ending.BEATEN:
+    if ending is Ending.BEATEN and (answered or timeline.finished is None):
         return "beaten"
     if timeline.partly_unread and (timeline.finished is not None or ending is Ending.COMPLETE):
         return "ok"  # what could not be watched is not held against the provider

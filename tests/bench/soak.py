@@ -3,7 +3,6 @@
 import asyncio
 import json
 import random
-import ssl
 import sys
 import tempfile
 from collections import Counter
@@ -12,10 +11,9 @@ from pathlib import Path
 
 import aiohttp
 import psutil
-import trustme
 import uvloop
 
-from tests.support.provider import Provider
+from tests.support.provider import Provider, certified
 from tests.support.rig import Process, free_port, raw_request, until
 from tests.support.streams import DONE, ERROR, HINDI, REPLY, ROLE, STOP, chat, pieces, text, tool_result, user
 
@@ -107,8 +105,7 @@ class Soak:
 async def soak(total, folder):
     """Returns the levels of memory, tasks and sockets a fifth of the way in, and at the end."""
     async with AsyncExitStack() as stack:
-        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        trustme.CA().issue_cert("127.0.0.1").configure_cert(tls)
+        tls = certified(folder / "untrusted.pem")
         provider, untrusted = [await stack.enter_async_context(Provider(each, remembers=False)) for each in (None, tls)]
         urls = {"main": provider.url, "untrusted": untrusted.url, "refused": f"http://127.0.0.1:{free_port()}"}
         settings = {"upstreams": {name: {"base_url": url} for name, url in urls.items()}, "stall_after": "60s"}

@@ -1,12 +1,10 @@
 import asyncio
 import base64
 import json
-import ssl
 
 import pytest
-import trustme
 
-from tests.support.provider import Provider
+from tests.support.provider import Provider, certified
 from tests.support.rig import Process, until
 from tests.support.streams import REPLY
 
@@ -56,10 +54,7 @@ async def test_turns_half_a_minute_apart_share_a_connection(rig, provider):
 
 @pytest.fixture
 async def secure(stack, tmp_path):
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    provider = await stack.enter_async_context(Provider(context))
+    provider = await stack.enter_async_context(Provider(certified(tmp_path / "ca.pem")))
     provider.always()
     return provider
 

@@ -3,14 +3,24 @@
 import asyncio
 import json
 import socket
+import ssl
 import struct
 
 import httptools
+import trustme
 from multidict import CIMultiDict
 
 from tests.support.streams import REPLY
 
 PATIENCE = 20
+
+
+def certified(authority_file):
+    """A server's TLS context for 127.0.0.1. Its new authority's certificate is written to the file."""
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(authority_file)
+    return context
 
 
 class Seen:
