@@ -152,5 +152,15 @@ def models() -> Dashboard:
             if_bad="callers may not notice yet. Mend the primary before the backup fails too.",
         ),
     ]
-    rows = [side_by_side], causes, phases, prompts, details, backups
+    speech = chart(
+        "First phrase beside first audio, p50",
+        {f"{_EACH}, first {mark}": q.first(mark, 0.5, _BY) for mark in ("phrase", "audio")},
+        "s",
+        about="First phrase (a cascade) runs from the agent's whole request to a sentence that can be spoken: it "
+        "leaves out turn detection, speech recognition and speech synthesis. First audio (speech to speech) runs "
+        "from the provider's speech_stopped event, or response.create, to the first audio: it leaves out only the "
+        "silence that ends the turn. Both leave out the phone network, and failures.",
+        if_bad="add your recogniser's and synthesiser's delays to first phrase before you compare the two.",
+    )
+    rows = [side_by_side], [speech], causes, phases, prompts, details, backups
     return board("Models", "Upstreams and models side by side.", *rows)

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.provider import Provider
 from tests.support.rig import Rig
+from tests.support.wires import SocketProvider
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -49,3 +50,8 @@ async def start(stack, provider, tmp_path):
 @pytest.fixture
 async def rig(start):
     return await start()
+
+
+@pytest.fixture
+async def sockets(stack):
+    return await stack.enter_async_context(SocketProvider())

@@ -45,6 +45,25 @@ async def make_calls(proxy_url: str, at_a_time: int) -> None:
     async with aiohttp.ClientSession(proxy_url, connector=connector) as session, asyncio.TaskGroup() as lines:
         for agent, _ in zip(cycle(AGENTS), range(at_a_time)):
             lines.create_task(line(agent))
+        lines.create_task(_speech_to_speech(session))
+
+
+async def _speech_to_speech(session: aiohttp.ClientSession) -> None:
+    while True:
+        headers = {"x-firstword-agent": "after-hours", "x-firstword-call-id": _new_call_id()}
+        with suppress(aiohttp.ClientError):
+            async with session.ws_connect("/v1/realtime?model=sim-realtime", headers=headers) as socket:
+                for _ in range(5):
+                    await socket.send_json({"type": "input_audio_buffer.append", "audio": "AAAA"})
+                    async for message in socket:
+                        if message.json()["type"] == "response.done":
+                            break
+                    await asyncio.sleep(random.uniform(0.8, 2.5))
+        await asyncio.sleep(1)
+
+
+def _new_call_id() -> str:
+    return f"simulated-{random.getrandbits(24):06x}"
 
 
 class _Call:
@@ -57,7 +76,7 @@ class _Call:
         self._headers = {
             "x-firstword-agent": agent.name,
             "x-firstword-language": agent.language,
-            "x-firstword-call-id": f"simulated-{random.getrandbits(24):06x}",
+            "x-firstword-call-id": _new_call_id(),
         }
 
     async def hold(self) -> None:

@@ -42,6 +42,7 @@ def demo_config(provider_url: str, listen: Address, admin_listen: Address | None
 async def simulated_provider() -> AsyncIterator[str]:
     app = web.Application()
     app.router.add_post("/v1/chat/completions", _Provider().chat)
+    app.router.add_get("/v1/realtime", _realtime)
     app.router.add_get("/v1/models", _list_models)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
     await runner.setup()
@@ -54,6 +55,28 @@ async def simulated_provider() -> AsyncIterator[str]:
 
 async def _list_models(request: web.Request) -> web.Response:
     return web.json_response({"object": "list", "data": [{"id": name, "object": "model"} for name in MODELS]})
+
+
+async def _realtime(request: web.Request) -> web.WebSocketResponse:
+    """Takes each piece of audio for a caller's whole turn, and answers with silence."""
+    socket = web.WebSocketResponse()
+    await socket.prepare(request)
+    async for _ in socket:
+        response = {"id": f"resp_{random.getrandbits(48):x}"}
+        await socket.send_json({"type": "input_audio_buffer.speech_stopped"})
+        await asyncio.sleep(0.03)
+        await socket.send_json({"type": "response.created", "response": response})
+        await asyncio.sleep(0.42 * random.lognormvariate(0, 0.2))
+        for _ in range(8):
+            await socket.send_json(
+                {"type": "response.output_audio.delta", "response_id": response["id"], "delta": "AAAA"}
+            )
+            await asyncio.sleep(0.04)
+        usage = {"input_tokens": random.randint(900, 1500), "output_tokens": 40}
+        await socket.send_json(
+            {"type": "response.done", "response": response | {"status": "completed", "usage": usage}}
+        )
+    return socket
 
 
 def _error(status: int, code: str, message: str) -> web.Response:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from time import perf_counter
 
 import aiohttp
@@ -41,11 +40,6 @@ class Trip:
     body: bytes
     api: str | None
     stream: bool
-
-
-@lru_cache(maxsize=4)
-def connect_timeout(seconds: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(connect=seconds, ceil_threshold=float("inf"))
 
 
 async def discard(response: aiohttp.ClientResponse) -> Write:
@@ -110,10 +104,10 @@ class Attempt:
 
     async def _open(self) -> aiohttp.ClientResponse:
         try:
-            return await self._send(Dial())
+            return await self._send(Dial(self._timeouts.connect))
         except NETWORK_ERRORS as error:
             if self.timeline.connection_reused and was_stale(error):
-                return await self._send(Dial(must_be_new=True))
+                return await self._send(Dial(self._timeouts.connect, must_be_new=True))
             raise
 
     async def _send(self, wish: Dial) -> aiohttp.ClientResponse:
@@ -126,7 +120,6 @@ class Attempt:
                 headers=trip.headers,
                 data=trip.body or None,
                 allow_redirects=False,
-                timeout=connect_timeout(self._timeouts.connect),
             )
         finally:
             self.timeline.connection_reused, self.timeline.connect_seconds = wish.reused, wish.seconds

@@ -25,8 +25,9 @@ class Gateway:
         self.recorder = Recorder(config, self.metrics, self.admission.release, simulated=simulated)
         self.allowances: defaultdict[str, Allowance] = defaultdict(Allowance)
         self.draining = False
+        self.listening = True
         self.closed = False
-        self.active: dict[str, Callable[[], None]] = {}  # how to end each request in progress, by its id
+        self.active: dict[str, Callable[[], object]] = {}  # how to end each request in progress, by its id
         self._large_repair = asyncio.Lock()
 
     async def repair(self, exchange: Exchange) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import urllib.request
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import lru_cache
 from time import perf_counter
 from typing import Any
 
@@ -21,6 +22,7 @@ MAX_HEADER = 32 * 1024
 class Dial:
     """One request's wish for a connection, and what came of it."""
 
+    within: float  # seconds
     must_be_new: bool = False
     reused: bool | None = None
     seconds: float | None = None
@@ -45,7 +47,7 @@ class _Connector(aiohttp.TCPConnector):
             asyncio.get_running_loop().call_soon(_release, passed_over)
         wish.reused = False
         while True:
-            connection = await super().connect(req, traces, timeout)
+            connection = await super().connect(req, traces, _connect_timeout(wish.within))
             reused = self._lend(connection)
             if not (reused and wish.must_be_new):
                 wish.reused, wish.seconds = reused, None if reused else perf_counter() - began
@@ -73,6 +75,11 @@ class _Connector(aiohttp.TCPConnector):
         self.idle = {transport for transport in self.idle if not transport.is_closing()}
 
 
+@lru_cache(maxsize=4)
+def _connect_timeout(seconds: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(connect=seconds, ceil_threshold=float("inf"))
+
+
 def _release(connections: list[Connection]) -> None:
     for connection in connections:
         connection.release()
@@ -81,9 +88,15 @@ def _release(connections: list[Connection]) -> None:
 class Pool:
     def __init__(self, base_url: str) -> None:
         self._connector = _Connector()
-        self.session = aiohttp.ClientSession(
+        self._proxy = _egress_proxy(URL(base_url))
+        self.session = self.session_with()
+
+    def session_with(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
             connector=self._connector,
-            proxy=_egress_proxy(URL(base_url)),
+            connector_owner=not middlewares,
+            middlewares=middlewares,
+            proxy=self._proxy,
             timeout=aiohttp.ClientTimeout(),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent", "Content-Type"),

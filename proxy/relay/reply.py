@@ -17,6 +17,12 @@ _FLUSH_WITHIN = 5.0
 _BODILESS = (204, 304)
 
 
+def close_after_flush(transport: asyncio.Transport) -> None:
+    if transport.get_write_buffer_size():  # an agent that never reads must not keep it open
+        asyncio.get_running_loop().call_later(_FLUSH_WITHIN, transport.abort)
+    transport.close()
+
+
 class Reply(web.StreamResponse):
     """Has the provider's head and no other: `StreamResponse` would add a Server and a Content-Type."""
 
@@ -61,9 +67,7 @@ class Reply(web.StreamResponse):
         if self._request.version < aiohttp.HttpVersion11:  # with no chunks, only a reset shows it
             no_linger = struct.pack("ii", 1, 0)
             transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
-        if transport.get_write_buffer_size():
-            asyncio.get_running_loop().call_later(_FLUSH_WITHIN, transport.abort)
-        transport.close()
+        close_after_flush(transport)
 
     # What aiohttp calls once the handler has returned.
 

@@ -15,10 +15,12 @@ from proxy.relay.admin import Admin, Page
 from proxy.relay.errors import Refusal
 from proxy.relay.forward import forward
 from proxy.relay.gateway import Gateway
+from proxy.relay.handshake import wants_socket
 from proxy.relay.listener import Listener, connection_of
 from proxy.relay.pool import MAX_HEADER
 from proxy.relay.routes import resolve
 from proxy.relay.warm import keep_warm
+from proxy.relay.websocket import relay_socket
 from proxy.units import Address
 
 log = structlog.get_logger()
@@ -69,6 +71,7 @@ class Server:
         gateway.draining = True
         await self._wait(timeouts.drain_delay, only_while_busy=False)
         self._agents.close()
+        gateway.listening = False
         if self._agents.connections:  # a request may be on its way down one of them
             await self._wait(_TICK, only_while_busy=False)
         await self._wait(timeouts.drain, only_while_busy=True)
@@ -126,7 +129,7 @@ class Server:
         if not relays:
             raise Refusal(404, "unknown_route", f"this is the admin address; it serves {', '.join(pages)}")
         route = resolve(self.gateway.config, request.raw_path, f"http://{request.headers.get('host', 'HOST')}")
-        return await forward(self.gateway, request, route)
+        return await (relay_socket if wants_socket(request) else forward)(self.gateway, request, route)
 
     async def _keep_house(self) -> None:
         while True:

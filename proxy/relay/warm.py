@@ -25,16 +25,16 @@ async def keep_warm(gateway: Gateway, name: str) -> None:
     """Ends when a reload leaves the upstream without warm_connections."""
     pause, used_at = _CHECK_EVERY, monotonic()
     while (upstream := gateway.config.upstreams.get(name)) and upstream.warm_connections and not gateway.draining:
-        pool, wanted = gateway.pools.of(upstream), upstream.warm_connections
+        pool, wanted, connect = gateway.pools.of(upstream), upstream.warm_connections, gateway.config.timeouts.connect
         if (missing := wanted - pool.idle) > 0:
             before = pool.open
-            await asyncio.gather(*(_touch(pool, upstream, Dial(must_be_new=True)) for _ in range(missing)))
+            await asyncio.gather(*(_touch(pool, upstream, Dial(connect, must_be_new=True)) for _ in range(missing)))
             await asyncio.sleep(_CHECK_EVERY / 2)
             # A provider that is down, or that closes every connection, must not be hammered.
             pause = _CHECK_EVERY if pool.open > before else min(2 * pause, _LONGEST_BACK_OFF)
         elif monotonic() - used_at > _USE_EVERY / wanted:
             used_at = monotonic()
-            await _touch(pool, upstream, Dial())  # the pool hands out the longest idle
+            await _touch(pool, upstream, Dial(connect))  # the pool hands out the longest idle
         await asyncio.sleep(pause)
 
 

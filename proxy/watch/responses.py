@@ -21,7 +21,7 @@ TOOL_ITEMS = (
 _TEXT = ("response.output_text.delta", "response.refusal.delta")
 _REASONING = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 _ARGUMENTS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
-_ENDS = ("response.completed", "response.incomplete", "response.failed", "response.done")
+ENDS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 
 
 class Event(Struct, gc=False):
@@ -59,7 +59,7 @@ class ResponsesReader:
             self._item_began(event.item)
         elif kind in ("response.function_call_arguments.done", "response.output_item.done"):
             timeline.tool_call_ended()
-        elif kind in _ENDS:
+        elif kind in ENDS:
             self._end(event.response)
         elif kind == "error" or event.error:
             timeline.fail(event.error or {"code": event.code, "message": event.message})
@@ -91,4 +91,7 @@ class ResponsesReader:
         timeline.cached_tokens = tally(dig(usage, "input_tokens_details", "cached_tokens"))
         timeline.completion_tokens = tally(dig(usage, "output_tokens"))
         timeline.reasoning_tokens = tally(dig(usage, "output_tokens_details", "reasoning_tokens"))
-        timeline.mark_end(dig(response, "incomplete_details", "reason") or status)
+        reason = dig(response, "incomplete_details", "reason")
+        if reason == "content_filter":
+            timeline.fail({"code": reason})
+        timeline.mark_end(reason or status)

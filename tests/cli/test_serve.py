@@ -81,4 +81,5 @@ async def test_the_demo_says_it_is_simulated_and_repairs_real_traffic(tmp_path):
             assert await demo.exit_code() == 0
     assert "SIMULATED" in demo.stderr
     assert "error" not in demo.stderr
-    assert {(record.simulated, record.language) for record in demo.written()} == {(True, "en"), (True, "hi")}
+    assert {record.simulated for record in demo.written()} == {True}
+    assert {record.language for record in demo.written()} >= {"en", "hi"}

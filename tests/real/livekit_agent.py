@@ -19,7 +19,8 @@ async def find_slots(day: str):
 
 
 async def main():
-    options = {"model": "gpt-4.1", "api_key": "k", "base_url": base_url}
+    # Over WebSocket, LiveKit takes base_url for the whole address.
+    options = {"model": "gpt-4.1", "api_key": "k", "base_url": base_url + "/responses" * (wire == "socket")}
     llm = openai.LLM(**options) if wire == "chat" else openai.responses.LLM(**options, use_websocket=wire == "socket")
     llm.on("metrics_collected", lambda metrics: seen["ttft"].append(metrics.ttft * 1000))
     async with http_context.open(), AgentSession(llm=llm) as session:

@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from websockets.exceptions import ConnectionClosed
 
 from tests.real.environments import environment
 from tests.support.streams import DONE, HINDI, ROLE, STOP, TOOL_REPLY, text, usage
+from tests.support.wires import as_sse, response_events, send_all
 
 pytestmark = pytest.mark.real
 
@@ -72,3 +75,33 @@ async def test_livekit(rig, provider):
     assert "\\u" not in last_prompt(provider)
     assert "tool_result" in records[-1].escapes
     assert_match(seen["ttft"], [record.tool_call_done_ms or record.first_answer_ms for record in records])
+
+
+@pytest.mark.parametrize("wire", ["responses", "socket"])
+@pytest.mark.parametrize("framework", ["pipecat", "livekit"])
+async def test_responses_services(start, provider, sockets, framework, wire):
+    asked = []
+
+    def events_for(request):
+        asked.append(request)
+        call = '{"day": "कल सुबह"}' if "स्लॉट" in str(request["input"][-1]) else None
+        return response_events("जी हाँ।", " एक पल।", call=call, response_id=f"resp_{len(asked)}")
+
+    async def over_socket(socket):
+        with suppress(ConnectionClosed):
+            async for message in socket:
+                await send_all(socket, events_for(json.loads(message)))
+
+    sockets.answer = over_socket
+    provider.answer = lambda seen: (
+        seen.reply(*as_sse(events_for(seen.json))) if seen.body else seen.reply_json({"data": []})
+    )
+    rig = await start(upstreams={"main": {"base_url": (sockets if wire == "socket" else provider).url}})
+    assert (await converse(framework, rig, wire))["said"] == [ANSWER] * 2
+    records = await rig.records(3)
+    assert [(record.api, record.outcome, record.turn) for record in records] == [
+        ("responses", "ok", turn) for turn in (1, 2, 2)
+    ]
+    assert len({record.call_id for record in records}) == 1
+    assert HINDI in json.dumps(asked[-1], ensure_ascii=False)
+    assert "\\u" not in json.dumps(asked[-1], ensure_ascii=False)

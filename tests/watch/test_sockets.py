@@ -1,0 +1,71 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proxy.watch.sockets import MAX_OPEN, SOCKET_WATCHERS
+from proxy.watch.timeline import Ending, Timeline
+from tests.support.wires import realtime_events, response_events
+
+
+class Ledger:
+    def __init__(self):
+        self.opened, self.closed = [], []
+
+    def open(self, start, request):
+        self.opened.append(Timeline(start))
+        return self.opened[-1]
+
+    def accept(self, timeline):
+        assert any(timeline is each for each in self.opened)
+
+    def close(self, timeline):
+        assert timeline.ending
+        self.closed.append(timeline)
+
+
+KNOWN = [
+    *response_events("Hi"),
+    *realtime_events(),
+    *({"type": kind} for kind in ("response.create", "response.cancel", "error")),
+]
+FIELDS = st.sampled_from(["response", "response_id", "stream_id", "error", "item", "delta", "session", "event_id"])
+VALUES = st.none() | st.integers() | st.sampled_from(["a", "r1", [], {"id": []}])
+MESSAGES = st.builds(
+    lambda event, changes: json.dumps(event | changes).encode(),
+    st.sampled_from(KNOWN),
+    st.dictionaries(FIELDS, VALUES, max_size=2),
+)
+
+
+@pytest.mark.parametrize("api", SOCKET_WATCHERS)
+@given(
+    script=st.lists(st.tuples(st.sampled_from(["from_agent", "from_provider"]), MESSAGES | st.binary()), max_size=40)
+)
+def test_whatever_is_said_each_response_is_closed_exactly_once(api, script):
+    ledger = Ledger()
+    watcher = SOCKET_WATCHERS[api](ledger)
+    for now, (side, message) in enumerate(script, 1):
+        getattr(watcher, side)(message, now)
+    watcher.close(Ending.LEFT, 99, None)
+    assert sorted(map(id, ledger.closed)) == sorted(map(id, ledger.opened))
+
+
+@pytest.mark.parametrize("api", SOCKET_WATCHERS)
+def test_unanswered_requests_do_not_pile_up(api):
+    watcher = SOCKET_WATCHERS[api](Ledger())
+    for now in range(1000):
+        watcher.from_agent(b'{"type": "response.create"}', now)
+    assert len(watcher.timelines) == MAX_OPEN
+
+
+def test_responses_on_several_streams_are_told_apart():
+    ledger = Ledger()
+    watcher = SOCKET_WATCHERS["responses"](ledger)
+    for stream in "abc":
+        watcher.from_agent(json.dumps({"type": "response.create", "stream_id": stream}).encode(), 0)
+    for now, named in enumerate([{"stream_id": "b"}, {}, {"stream_id": "a"}], 1):
+        for event in response_events("Hi"):
+            watcher.from_provider(json.dumps(event | named).encode(), now)
+    assert [timeline.first_answer for timeline in ledger.opened] == [3, 1, 2]
