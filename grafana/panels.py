@@ -71,7 +71,7 @@ def chart(
 
 def heat_map(title: str, expression: str, *, about: str, if_bad: str) -> Any:
     query = prometheus.Dataquery().expr(expression).format(PromQueryFormat.HEATMAP).legend_format("{{le}}").range()
-    colors = heatmap.HeatmapColorOptions().mode(HeatmapColorMode.SCHEME).scheme("Oranges").steps(64)
+    colors = heatmap.HeatmapColorOptions().mode(HeatmapColorMode.SCHEME).scheme("Oranges").exponent(0.5).steps(64)
     panel = _panel(heatmap, title, "short", about, if_bad, [query]).calculate(False).color(colors)
     return panel.y_axis(heatmap.YAxisConfig().unit("s")).max_data_points(60).height(8)
 

@@ -14,7 +14,7 @@ from proxy.record import clean
 from proxy.relay.errors import Refusal
 from proxy.relay.headers import Headers, provider_request_id
 from proxy.relay.pool import Dial, Pool, dial
-from proxy.relay.unreached import NETWORK_ERRORS, explain, was_stale
+from proxy.relay.unreached import NETWORK_ERRORS, explain, forget_frames, was_stale
 from proxy.watch.timeline import Ending, Timeline
 from proxy.watch.watcher import Watcher
 
@@ -78,6 +78,7 @@ class Attempt:
             await self._agent_left()
             raise
         except NETWORK_ERRORS as error:
+            forget_frames(error)
             if self._writing:
                 await self._agent_left()
             elif self.response:
@@ -86,7 +87,9 @@ class Attempt:
                 self.refusal = explain(error, self.trip.url)
                 self.close(Ending.REJECTED if self.refusal.status == 503 else Ending.UNREACHED, self.refusal.code)
         finally:
+            # Both lead back here. A cycle would keep the body in memory until the next full collection.
             self.after_look = None
+            del self._scope
             if self.response:
                 self.response.close()  # a connection whose reply ended is in the pool already
 
@@ -106,6 +109,7 @@ class Attempt:
         try:
             return await self._send(Dial(self._timeouts.connect))
         except NETWORK_ERRORS as error:
+            forget_frames(error)
             if self.timeline.connection_reused and was_stale(error):
                 return await self._send(Dial(self._timeouts.connect, must_be_new=True))
             raise

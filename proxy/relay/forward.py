@@ -16,6 +16,7 @@ from proxy.relay.prepare import identify, needs_repair, trip_of
 from proxy.relay.race import Race
 from proxy.relay.reply import REQUEST_ID, Reply
 from proxy.relay.routes import Route
+from proxy.relay.unreached import forget_frames
 from proxy.watch.timeline import Ending
 
 
@@ -30,7 +31,7 @@ async def forward(gateway: Gateway, request: web.BaseRequest, route: Route) -> w
         await _relay(gateway, request, exchange, reply)
         refusal = exchange.shown.refusal if exchange.shown else None
     except Refusal as refused:
-        refusal = refused
+        forget_frames(refusal := refused)
         exchange.timeline.close(Ending.REJECTED, perf_counter(), refusal.code)
     except (asyncio.CancelledError, ConnectionError):
         exchange.timeline.close(Ending.LEFT, perf_counter())

@@ -47,3 +47,10 @@ def was_stale(error: Exception) -> bool:
     if isinstance(error, aiohttp.ServerDisconnectedError):
         return isinstance(error.message, str)  # else it holds the part of a reply that came
     return isinstance(error, aiohttp.ClientOSError | ConnectionError)
+
+
+def forget_frames(error: BaseException | None) -> None:
+    """A traceback's frames hold the request's body, often in a cycle that outlives the request."""
+    while error is not None and error.__traceback__:
+        error.__traceback__ = None
+        error = error.__cause__ or error.__context__

@@ -1,12 +1,15 @@
 import asyncio
+import gc
 import json
 import resource
 
 import psutil
 import pytest
 
+from proxy.relay.attempt import Trip
+from proxy.relay.exchange import Exchange
 from proxy.relay.listener import raise_descriptor_limit
-from tests.support.rig import CHAT, Process, raw_request, until
+from tests.support.rig import CHAT, Process, free_port, raw_request, until
 from tests.support.streams import REPLY, ROLE, STOP, chat, text, user
 
 
@@ -133,3 +136,27 @@ async def test_an_agent_that_never_reads_is_let_go_and_the_provider_is_not_blame
     record = await rig.record()
     response.close()
     assert (record.outcome, record.error, record.stall) == ("cancelled", "agent_not_reading", False)
+
+
+@pytest.mark.parametrize("case", ["ok", "cut", "reset", "timeout", "barge-in", "refused", "too large", "raced"])
+async def test_a_body_is_freed_without_waiting_for_the_garbage_collector(start, provider, stack, case):
+    def alive():
+        return sum(type(each) in (Exchange, Trip) for each in gc.get_objects())
+
+    upstream = {"base_url": f"http://127.0.0.1:{free_port()}" if case == "refused" else provider.url}
+    upstream |= {"backup": {"after": "1ms"}} if case == "raced" else {}
+    limits = {"request_bytes": "1" if case == "too large" else "1MiB"}
+    rig = await start(upstreams={"main": upstream}, timeouts={"idle": "200ms"}, limits=limits)
+    answers = {"ok": lambda seen: seen.reply(), "cut": lambda seen: (seen.start(ROLE), seen.close())}
+    provider.answer = (answers | {"reset": lambda seen: seen.reset()}).get(case, lambda seen: seen.start(ROLE))
+    gc.collect()
+    gc.disable()
+    stack.callback(gc.enable)
+    before = alive()
+    reader, writer = await rig.connect()
+    writer.write(raw_request())
+    await reader.readline()
+    if case != "barge-in":
+        await rig.record()
+    writer.close()
+    await until(lambda: rig.written() and alive() <= before, 5)
