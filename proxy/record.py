@@ -1,6 +1,7 @@
 """What one request came to. Metrics, the log, captures and reports all read this and nothing else."""
 
 import re
+from datetime import UTC, datetime
 
 from msgspec import Struct
 
@@ -43,6 +44,10 @@ def printable(text: str) -> str:
 def clean(value: object) -> str | None:
     """An outside value, made fit for a record or a label."""
     return printable(value[:MAX_TEXT]) if isinstance(value, str) and value else None
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds").removesuffix("+00:00") + "Z"
 
 
 class AttemptRecord(Struct, frozen=True, kw_only=True):

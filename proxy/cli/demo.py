@@ -1,4 +1,5 @@
 import asyncio
+import os
 import sys
 from contextlib import suppress
 
@@ -21,6 +22,7 @@ def demo(listen: Address, admin_listen: Address | None, calls: int) -> None:
 
     It needs no key and no network, and runs until Ctrl-C.
     """
+    os.environ["no_proxy"] = "*"  # the simulated provider is on this machine
     run(_demo(listen, admin_listen, calls))
 
 

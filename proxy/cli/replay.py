@@ -8,7 +8,7 @@ from proxy.cli.results import PATH
 from proxy.lab.recordings import read_calls
 from proxy.lab.replay import Replay
 from proxy.problems import BadInput
-from proxy.report.cells import counted
+from proxy.report.cells import listed
 from proxy.report.load import Loader
 from proxy.report.stats import ENOUGH_FOR_P95
 
@@ -55,7 +55,7 @@ def replay(
     config, targets = setup.resolve(names, loader.files, repair=not no_repair)
     calls = read_calls(loader, limit)
     if loader.skipped:
-        click.echo(f"Skipped: {counted(loader.skipped)}.", err=True)
+        click.echo(f"Skipped: {listed(loader.skipped)}.", err=True)
     if not calls:
         raise BadInput("no requests found; give a capture folder, or one request body a line. Records hold no bodies")
     if setup.max_p95 and (count := sum(map(len, calls))) < ENOUGH_FOR_P95:

@@ -5,7 +5,7 @@ import click
 
 from proxy.cli.results import PATH, Output, check_output, enforce, output_options, print_json, progress_bar, write_page
 from proxy.problems import BadInput
-from proxy.report.cells import counted
+from proxy.report.cells import listed
 from proxy.report.load import Loader
 from proxy.report.page import report_page
 from proxy.report.summary import summarise, tally_of
@@ -31,7 +31,7 @@ def report(paths: tuple[Path, ...], by: str, **shared: Any) -> None:
         tally = at_once(tally_of(loader.records(), by))
         summary = at_once(summarise(tally, loader.skipped))
     if not tally.count:
-        skipped = f" (skipped: {counted(loader.skipped)})" if loader.skipped else ""
+        skipped = f", only {listed(loader.skipped)}" if loader.skipped else ""
         raise BadInput(f"no records found{skipped}; give the JSON lines that firstword serve writes, one to a line")
     if output.as_json:
         print_json(summary)

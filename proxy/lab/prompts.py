@@ -48,6 +48,10 @@ def long_request(system: Path | None, request: Path | None) -> Body:
     data = _read(request).encode()
     if is_capture(request) and (captured := decode(data, msgspec.json.Decoder(Captured))):
         data = captured.received
+    try:
+        json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{request} is not valid JSON: {error}") from None
     body = decode(data, ANY)
     if not isinstance(body, dict) or not objects(body.get("messages")) or "system" in body:
         raise BadInput(f"{request} must hold one Chat Completions request: a JSON object with messages")

@@ -8,8 +8,9 @@ from datetime import UTC, datetime
 from multidict import CIMultiDict, MultiMapping
 
 from proxy.config import Config
-from proxy.record import AttemptRecord, Record, clean
+from proxy.record import AttemptRecord, Record, clean, timestamp
 from proxy.relay.attempt import Attempt, Trip
+from proxy.relay.headers import seals_body
 from proxy.relay.routes import Route
 from proxy.watch.outcome import outcome, verdict
 from proxy.watch.timeline import Timeline
@@ -55,6 +56,10 @@ class Exchange:
         return named or self.config.upstreams[self.route.upstream].agent or "default"
 
     @property
+    def may_be_repaired(self) -> bool:
+        return self.config.repair and not seals_body(self.headers)
+
+    @property
     def shown(self) -> Attempt | None:
         return next((attempt for attempt in self.attempts if attempt.timeline is self.timeline), None)
 
@@ -78,7 +83,7 @@ class Exchange:
         wall_time = time.time() - (time.perf_counter() - timeline.start)
         return Record(
             id=self.id,
-            time=datetime.fromtimestamp(wall_time, UTC).isoformat(timespec="milliseconds")[:-6] + "Z",
+            time=timestamp(datetime.fromtimestamp(wall_time, UTC)),
             upstream=self.route.upstream,
             api=self.api or "",
             model=self.model,

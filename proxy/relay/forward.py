@@ -6,13 +6,14 @@ from time import perf_counter
 
 from aiohttp import web
 
+from proxy.prompt.repair import may_need_repair
 from proxy.relay import headers
 from proxy.relay.backup import backup_for, backup_trip
 from proxy.relay.errors import Refusal, out_of_descriptors, shutting_down
 from proxy.relay.exchange import Exchange
 from proxy.relay.gateway import Gateway
 from proxy.relay.listener import is_crowded
-from proxy.relay.prepare import identify, needs_repair, trip_of
+from proxy.relay.prepare import identify, trip_of
 from proxy.relay.race import Race
 from proxy.relay.reply import REQUEST_ID, Reply
 from proxy.relay.routes import Route
@@ -63,7 +64,7 @@ async def _relay(gateway: Gateway, request: web.BaseRequest, exchange: Exchange,
         raise out_of_descriptors()
     gateway.admission.enter(config.limits)
     try:
-        if head and needs_repair(exchange):
+        if head and may_need_repair(body) and exchange.may_be_repaired:
             await gateway.repair(exchange)
         trip = trip_of(exchange, gateway.pools, outgoing, request.method)
         if backup := backup_for(exchange, head):
@@ -75,6 +76,8 @@ async def _relay(gateway: Gateway, request: web.BaseRequest, exchange: Exchange,
             await exchange.attempt(trip).run(reply.begin)
     finally:
         gateway.admission.leave()
+        if not head:  # the body could not be read, so only the reply can tell
+            exchange.stream = exchange.timeline.first_chunk is not None
 
 
 def refuse(exchange: Exchange, refusal: Refusal) -> web.Response:

@@ -60,10 +60,12 @@ def end_to_end(received: MultiMapping[str]) -> Headers:
             headers.popall(name.strip(), None)
     for name in _HOP_BY_HOP:
         headers.popall(name, None)
-    for name, value in list(headers.items()) if not "".join(headers.values()).isascii() else ():
-        if not value.isprintable():  # aiohttp cannot write bytes that are not UTF-8
-            headers[name] = value.encode(errors="surrogateescape").decode(errors="replace")
-    return headers
+    if "".join(headers.values()).isascii():
+        return headers
+    # aiohttp cannot write bytes that are not UTF-8.
+    return CIMultiDict(
+        (name, value.encode(errors="surrogateescape").decode(errors="replace")) for name, value in headers.items()
+    )
 
 
 def for_upstream(received: MultiMapping[str], *, watched: bool) -> Headers:

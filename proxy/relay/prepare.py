@@ -4,11 +4,11 @@ import re
 
 from proxy.lenient import dig
 from proxy.prompt.head import Head, read_head
-from proxy.prompt.repair import may_need_repair, repair
+from proxy.prompt.repair import repair
 from proxy.record import clean
 from proxy.relay.attempt import Trip
 from proxy.relay.exchange import Exchange
-from proxy.relay.headers import Headers, seals_body
+from proxy.relay.headers import Headers
 from proxy.relay.pool import Pools
 from proxy.steps import in_slices
 
@@ -28,13 +28,9 @@ def identify(exchange: Exchange, body: bytes) -> Head | None:
     return head
 
 
-def needs_repair(exchange: Exchange) -> bool:
-    return bool(exchange.api) and may_need_repair(exchange.received)
-
-
 async def apply_repair(exchange: Exchange) -> None:
     repaired, exchange.escapes = await in_slices(repair(exchange.received))
-    if exchange.config.repair and not seals_body(exchange.headers):
+    if exchange.may_be_repaired:
         exchange.forwarded, exchange.repaired = repaired, True
 
 

@@ -13,6 +13,7 @@ from proxy.export.log import Occasional, RecordLog, describe
 from proxy.export.metrics import Metrics
 from proxy.prompt.calls import Calls
 from proxy.prompt.conversation import read_conversation
+from proxy.prompt.repair import repair
 from proxy.record import Record, printable
 from proxy.relay.exchange import Exchange
 from proxy.relay.headers import neutral, presented_keys
@@ -95,6 +96,8 @@ class Recorder:
             self._release(exchange)
 
     def _export(self, exchange: Exchange) -> Steps[None]:
+        if exchange.attempts and not exchange.may_be_repaired:  # only counted, so no need to keep the request waiting
+            exchange.escapes = (yield from repair(exchange.received)).escapes
         record = exchange.record()
         record.simulated = self._simulated
         for attempt in exchange.attempts:

@@ -35,7 +35,7 @@ class Route(NamedTuple):
 
 
 def resolve(config: Config, raw_path: str, origin: str) -> Route:
-    path, _, query = raw_path.partition("?")
+    path, _, query = raw_path.partition("#")[0].partition("?")
     if _has_dot_segment(path):
         raise Refusal(400, "bad_path", "the path must not hold a '.' or '..' segment")
     name, slash, rest = path[1:].partition("/")

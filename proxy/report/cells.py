@@ -1,6 +1,7 @@
 """Figures as people read them, and the table that both the terminal and the page can draw."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -49,6 +50,11 @@ def p95(spread: Spread | None, *, with_range: bool = False) -> str:
     if spread is None:
         return NONE
     return (ranged(spread.p95) if with_range else number(spread.p95.value)) + "*" * spread.too_few_for_p95
+
+
+def listed(counts: Mapping[str, int]) -> str:
+    """The commonest few, each with its count."""
+    return ", ".join(f"{name} ({count:,})" for name, count in Counter(counts).most_common(4))
 
 
 def counted(counts: Mapping[str, int]) -> str:

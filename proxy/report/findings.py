@@ -8,6 +8,7 @@ from statistics import median
 from msgspec import Struct
 
 from proxy.report.causes import Fit
+from proxy.report.cells import listed
 from proxy.report.tally import Evidence, Tally
 
 _BYTES_A_TOKEN = 4
@@ -82,10 +83,6 @@ def _finding(code: str, requests: int, evidence: str, saving: float | None) -> F
     return Finding(code, title, requests, evidence, cure, saving if saving and saving >= 1 else None)
 
 
-def _listed(counts: Counter[str]) -> str:
-    return ", ".join(f"{name} ({count:,})" for name, count in counts.most_common(4))
-
-
 class _Judge:
     def __init__(self, tally: Tally, fits: Sequence[Fit]) -> None:
         self._tally = tally
@@ -97,17 +94,17 @@ class _Judge:
         detail, saving = "", None
         if code == "escaped_text":
             state = f"{sum(evidence.amounts):,.0f} were left as they were" if typical else "All were repaired"
-            detail = f"Characters by place: {_listed(evidence.details)}. {state}."
+            detail = f"Characters by place: {listed(evidence.details)}. {state}."
             saving = typical and self._cost_of(model, typical * _TOKENS_AN_ESCAPE)
         elif code == "cache_prefix_broken":
-            detail = f"What changed: {_listed(evidence.details)}."
+            detail = f"What changed: {listed(evidence.details)}."
             saving = typical and self._cache_saving(model, typical)
         elif code == "silent_tool_call" and self._tally.after_tool_call:
             saving = median(self._tally.after_tool_call)
             detail = f"The first phrase came a median {saving:,.0f} ms after the tool call."
         elif typical:
             detail, saving = f"It took a median {typical:,.0f} ms.", typical
-        return _finding(code, evidence.models.total(), f"On {_listed(evidence.models)}. {detail}".strip(), saving)
+        return _finding(code, evidence.models.total(), f"On {listed(evidence.models)}. {detail}".strip(), saving)
 
     def unused_tools(self) -> Iterator[Finding]:
         offers, offered = self._tally.offers, Counter[tuple[str, str]]()
@@ -121,8 +118,8 @@ class _Judge:
                 wasted_ms += count * (self._cost_of(model, size / _BYTES_A_TOKEN) or 0)
         if requests:
             agents = groupby(sorted(unused), key=lambda tool: tool[0])
-            listed = "; ".join(f"{', '.join(name for _, name in tools)} (agent {agent})" for agent, tools in agents)
-            evidence = f"Never called: {listed}. That is {wasted_bytes / requests:,.0f} bytes of schema a request."
+            names = "; ".join(f"{', '.join(name for _, name in tools)} (agent {agent})" for agent, tools in agents)
+            evidence = f"Never called: {names}. That is {wasted_bytes / requests:,.0f} bytes of schema a request."
             yield _finding("unused_tools", requests, evidence, wasted_ms / requests)
 
     def long_prompts(self) -> Iterator[Finding]:

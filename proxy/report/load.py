@@ -8,6 +8,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
@@ -16,10 +17,10 @@ import msgspec
 from proxy.export.capture import SUFFIX, Captured
 from proxy.lenient import ANY, UNREADABLE, decode, dig
 from proxy.problems import BadInput
-from proxy.record import VERSION, Record
+from proxy.record import VERSION, Record, timestamp
 
 MAX_LINE = 64 * 2**20
-_RECORD = msgspec.json.Decoder(Record)
+_RECORD = msgspec.json.Decoder(Record, strict=False)  # a trip through pandas turns 5 into 5.0
 _CAPTURED = msgspec.json.Decoder(Captured)
 _NEWER = "from a newer firstword"
 
@@ -55,10 +56,10 @@ class Loader:
             raise BadInput(f"cannot read {file}: {error.strerror}") from None
         self.advance(len(data))
         captured = decode(data, _CAPTURED)
-        if captured and captured.capture == 1:
+        if captured and captured.capture == 1 and _in_utc(captured.record):
             yield captured
         else:
-            self.skipped[_NEWER if captured else "damaged captures"] += 1
+            self.skipped[_NEWER if captured and captured.capture > 1 else "damaged captures"] += 1
 
     def lines(self, file: Path) -> Iterator[bytes]:
         """Plain, gzipped or UTF-16, from a file or from `-`."""
@@ -89,7 +90,7 @@ class Loader:
                 record: Record | None = _RECORD.decode(line)
             except UNREADABLE:
                 record = _salvage(line)
-            if record and record.event == "request" and record.v == VERSION:
+            if record and record.event == "request" and record.v == VERSION and _in_utc(record):
                 yield record
             elif line.strip().strip(codecs.BOM_UTF8):
                 self.skipped[_NEWER if record and record.v > VERSION else "other or cut lines"] += 1
@@ -105,6 +106,17 @@ def _files(path: Path) -> list[Path]:
     if str(path) != "-" and not path.exists():
         raise BadInput(f"cannot read {path}: no such file or folder")
     return [path]
+
+
+def _in_utc(record: Record) -> bool:
+    """Whether it has a time. One with another offset is rewritten, since times are compared as text."""
+    try:
+        moment = datetime.fromisoformat(record.time)
+        if moment.tzinfo is not UTC:
+            record.time = timestamp(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+    except (ValueError, OverflowError):
+        return False
+    return True
 
 
 def _salvage(line: bytes) -> Record | None:

@@ -1,7 +1,7 @@
 """A summary as tables."""
 
 from proxy.report.causes import Fit, LanguageGap
-from proxy.report.cells import NONE, Table, counted, number, p50, p95, percent, percent_range, ranged, table
+from proxy.report.cells import NONE, Table, counted, listed, number, p50, p95, percent, percent_range, ranged, table
 from proxy.report.stats import Spread
 from proxy.report.summary import Summary
 
@@ -16,7 +16,7 @@ def tables_of(summary: Summary) -> list[Table]:
 def headline(summary: Summary) -> str:
     start, end = (time[:19].replace("T", " ") for time in (summary.first_time, summary.last_time))
     text = f"{summary.overall.requests:,} requests, {start} to {end.removeprefix(start[:11])} UTC."
-    return text + (f" Skipped: {counted(summary.skipped)}." if summary.skipped else "")
+    return text + (f" Skipped: {listed(summary.skipped)}." if summary.skipped else "")
 
 
 def _percentiles(spread: Spread | None) -> list[str]:

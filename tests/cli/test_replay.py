@@ -100,7 +100,7 @@ async def test_a_file_of_bodies_runs_at_a_fixed_concurrency(replay, target, tmp_
             seen.reply()
     code, out, err = await running
     assert (code, "Latency" in out, "original" in out) == (0, True, False)
-    assert "Skipped: 1 lines that are not request bodies, 1 tied to a provider's stored state" in err
+    assert "lines that are not request bodies (1), tied to a provider's stored state (1)" in err
 
 
 async def test_what_cannot_be_replayed_is_a_usage_error(replay, captures, target):

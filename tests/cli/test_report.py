@@ -12,6 +12,8 @@ SAVED = {
     "BOM, CRLF and blank lines": lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n\r\n"),
     "CR": lambda data: data.replace(b"\n", b"\r"),
     "UTF-16": lambda data: data.decode().encode("utf-16"),
+    "floats for whole numbers": lambda data: data.replace(b'"status":200', b'"status":200.0'),
+    "local time": lambda data: data.replace(b"T00:0", b"T05:3").replace(b'.000Z"', b'.000+05:30"'),
     "gzip": gzip.compress,
     "Compose logs": lambda data: b"".join(b"proxy-1  | " + line for line in data.splitlines(True)),
     "Docker's files": lambda data: "\n".join(json.dumps({"log": line}) for line in data.decode().splitlines()).encode(),

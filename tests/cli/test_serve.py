@@ -74,7 +74,8 @@ async def test_one_clear_message(provider, tmp_path, arguments, code, message):
 async def test_the_demo_says_it_is_simulated_and_repairs_real_traffic(tmp_path):
     records = tmp_path / "out.jsonl"
     with records.open("w") as out:
-        async with Process(*FIRSTWORD, "demo", "--listen", "127.0.0.1:0", stdout=out, records_file=records) as demo:
+        options = {"stdout": out, "records_file": records, "env": {"HTTP_PROXY": f"127.0.0.1:{free_port()}"}}
+        async with Process(*FIRSTWORD, "demo", "--listen", "127.0.0.1:0", **options) as demo:
             await until(lambda: any(record.escapes_repaired for record in demo.written()), 60)
             await until(lambda: any(record.first_reasoning_ms for record in demo.written()), 60)
             demo.process.send_signal(signal.SIGINT)

@@ -1,9 +1,14 @@
 import asyncio
+import math
 import re
 import subprocess
+from bisect import bisect_left
+from statistics import NormalDist
 
+import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
+from proxy.config import DEFAULT_BUCKETS
 from proxy.export.series import COUNTERS, HISTOGRAMS
 from tests.support.outside import ROOT, program, prometheus
 from tests.support.rig import until
@@ -77,3 +82,14 @@ async def test_every_metric_is_documented(rig):
     own = re.findall(r"# TYPE firstword_(?!process_)(\w+)", await rig.page("/metrics"))
     page = (ROOT / "docs/metrics.md").read_text()
     assert [name for name in (*own, *COUNTERS, *HISTOGRAMS) if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize("sigma", [0.2, 0.3, 0.4, 0.5, 0.6])
+def test_the_default_buckets_keep_p95_true(sigma):
+    for median_ms in range(80, 1501, 10):
+        latency = NormalDist(math.log(median_ms / 1000), sigma)
+        shares = [latency.cdf(math.log(edge)) for edge in DEFAULT_BUCKETS]
+        above = bisect_left(shares, 0.95)
+        low, high = DEFAULT_BUCKETS[above - 1 : above + 1]
+        interpolated = low + (high - low) * (0.95 - shares[above - 1]) / (shares[above] - shares[above - 1])
+        assert interpolated == pytest.approx(math.exp(latency.inv_cdf(0.95)), rel=0.035)

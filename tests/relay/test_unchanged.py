@@ -58,8 +58,9 @@ async def test_headers_cross_as_they_are(rig, provider):
 async def test_headers_that_are_not_utf8_break_nothing(rig, provider):
     provider.always(headers=[("x-request-id", "caf\xe9")])
     reader, writer = await rig.connect()
-    writer.write(raw_request(headers="x-a: ?\r\nx-firstword-agent: ?\r\n").replace(b"?", b"\xff"))
+    writer.write(raw_request(headers="x-a: ?\r\nx-a: 2\r\nx-firstword-agent: ?\r\n").replace(b"?", b"\xff"))
     assert b"Welcome" in await reader.readuntil(b"0\r\n\r\n")
+    assert provider.requests[0].headers.getall("x-a")[1:] == ["2"]
     assert (await rig.record()).agent == "\ufffd"
     assert await rig.metric("requests_total", agent="\ufffd", outcome="ok") == 1
 
@@ -103,7 +104,10 @@ async def test_each_upstream_has_its_route_and_a_base_url_may_hold_a_query(start
 
 @pytest.mark.parametrize("dots", ["..", ".", "%2e%2E", ".%2e", "%252e%252e", "a%2f..", "..%5cb", "..;x"])
 async def test_a_dot_segment_is_refused(rig, provider, dots):
-    assert (await rig.ask(path=f"/v1/{dots}/admin")).status == 400
+    for ending in ("/admin", "", "?a", "#a"):
+        reader, writer = await rig.connect()
+        writer.write(raw_request(path=f"/v1/{dots}{ending}"))
+        assert b" 400 " in await reader.readline()
     assert not provider.requests
 
 
@@ -143,7 +147,8 @@ async def test_a_compressed_request_passes_as_it_is(rig, provider):
     provider.always()
     body = gzip.compress(json.dumps(chat()).encode())
     await rig.ask(body, headers={"content-encoding": "gzip"})
-    assert (provider.requests[0].body, (await rig.record()).outcome) == (body, "ok")
+    record = await rig.record()
+    assert (provider.requests[0].body, record.outcome, record.first_answer_ms is None) == (body, "ok", False)
 
 
 @pytest.mark.parametrize("megabytes", [2, 10])

@@ -5,12 +5,12 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from proxy.record import Record
+from proxy.record import Record, timestamp
 
 
 def record(number=0, ms=300.0, **fields):
     """A streamed request that was answered after `ms`, or failed if that is None."""
-    time = (datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=number)).isoformat(timespec="milliseconds")[:-6] + "Z"
+    time = timestamp(datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=number))
     usual = {
         "id": f"fw_{number:020x}",
         "time": time,
