@@ -15,7 +15,7 @@ demo: .venv/ready
 	$(BIN)/firstword demo
 
 test: .venv/ready-dev
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2
 
 test-real: .venv/ready-dev $(REAL)
 	$(BIN)/pytest -m real
