@@ -8,6 +8,7 @@ that call over, and the tip with it, so calls that opened with the same words co
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 from proxy.prompt.audit import findings, measure_prompt
 from proxy.prompt.conversation import Conversation
@@ -15,9 +16,10 @@ from proxy.prompt.fingerprint import WINDOW, Fingerprint
 from proxy.prompt.turns import RETRY_WITHIN, Turns
 from proxy.record import Record
 
-MAX_CALLS = 10_000
+MAX_CALLS = 4_000  # several times what one core carries
 FORGET_AFTER = 1800.0  # seconds
 _LOOK_BACK = 24  # parts
+_TWINS = 64  # calls with the very same dialogue to look through for a retry
 
 
 @dataclass(slots=True)
@@ -63,12 +65,11 @@ class Calls:
     def _find(self, prompt: Fingerprint, start: float) -> _Call | None:
         if prompt.continues:
             return self._latest(hash(("held", prompt.continues)))
-        for call in reversed(self._filed.get(hash(("tip", prompt.chain[-1])), {}).values()):
+        same_so_far = self._filed.get(hash(("tip", prompt.chain[-1])), {})
+        for call in islice(reversed(same_so_far.values()), _TWINS):
             retried = not call.turns.last_was_ok and -0.05 < start - call.turns.last_end < RETRY_WITHIN
             if retried or prompt.caller_turns > 2 or (prompt.caller_turns and not prompt.by_caller[-1]):
                 return call
-            if call.turns.last_end < start - RETRY_WITHIN:
-                break
         return next(filter(None, map(self._latest, _earlier_keys(prompt))), None)
 
     def _latest(self, key: int) -> _Call | None:

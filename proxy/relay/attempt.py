@@ -1,4 +1,4 @@
-"""One trip upstream. It hands on each read at once, then looks at it, and always closes its timeline."""
+"""One trip upstream. It hands on each read at once, looks at it afterwards, and always closes its timeline."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -21,8 +21,9 @@ from proxy.watch.watcher import Watcher
 Write = Callable[[bytes], Awaitable[None]]
 Begin = Callable[[aiohttp.ClientResponse], Awaitable[Write]]
 
-READ_ON = 1.0  # seconds to wait for usage and the body's end, once the agent has left a finished reply
+_READ_ON = 1.0  # seconds to wait for usage and the body's end, once the agent has left a finished reply
 _CHECK_EVERY = 1.0
+_CLOSE_TAKES = 0.25  # for an honest close to end the body
 _BATCH, _LARGE_READ = 64, 4096
 _BLOCKED = 0.001  # a write that took longer waited for the agent
 
@@ -61,15 +62,17 @@ class Attempt:
         self.refusal: Refusal | None = None  # what to tell the agent if no reply began
         self.after_look: Callable[[], None] | None = None  # with this set, each read is looked at at once
         self._timeouts = timeouts
+        self._period = min(filter(None, (_CHECK_EVERY, timeouts.idle, timeouts.first_answer, timeouts.stall)))
         self._keep_reply = keep_reply
         self._writing = False
+        self._closed_at = 0.0
         self._unseen: list[tuple[bytes, float]] = []
 
     async def run(self, begin: Begin) -> None:
         """Raises nothing but its own cancellation, which it takes to mean that the agent left."""
         try:
             async with asyncio.timeout(None) as self._scope:
-                self._watchdog = asyncio.get_running_loop().call_later(self._first_check(), self._check)
+                self._watchdog = asyncio.get_running_loop().call_later(self._period, self._check)
                 try:
                     await self._relay(await self._open(), begin)
                 finally:
@@ -173,13 +176,9 @@ class Attempt:
         self.close(Ending.LEFT)
         if was_open and timeline.finished is not None and self.response and self.watcher:
             with suppress(*NETWORK_ERRORS):
-                async with asyncio.timeout(READ_ON):
+                async with asyncio.timeout(_READ_ON):
                     while data := await self.response.content.readany():
                         self.watcher.feed(data, perf_counter())
-
-    def _first_check(self) -> float:
-        timeouts = self._timeouts
-        return min(timeouts.idle, timeouts.first_answer or _CHECK_EVERY, timeouts.stall or _CHECK_EVERY)
 
     def _check(self) -> None:
         """The watchdog: one timer for all the timeouts, so that a read costs no timer of its own."""
@@ -187,7 +186,7 @@ class Attempt:
         self._look()
         due, ending, fault = min(self._deadlines(), key=lambda deadline: deadline[0])
         if due > now:
-            wait = min(due - now, _CHECK_EVERY, self._timeouts.stall or _CHECK_EVERY)
+            wait = min(due - now, self._period)
             self._watchdog = asyncio.get_running_loop().call_later(wait, self._check)
             return
         self.refusal = Refusal(504, fault, f"no answer from {self.trip.url.origin()} in time ({fault})")
@@ -207,5 +206,6 @@ class Attempt:
         connection = self.response.connection if self.response else None
         if self.response and connection and connection.closed and not self.response.content.is_eof():
             # After a malformed chunk aiohttp closes the connection, but never wakes the read.
-            deadlines.append((0, Ending.BROKEN, "bad_response"))
+            self._closed_at = self._closed_at or perf_counter()
+            deadlines.append((max(self._closed_at, self._heard) + _CLOSE_TAKES, Ending.BROKEN, "bad_response"))
         return deadlines

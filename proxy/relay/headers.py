@@ -1,6 +1,7 @@
 """Which headers cross the proxy, and whose key goes with them."""
 
 import hmac
+import re
 from collections.abc import Sequence
 
 from multidict import CIMultiDict, MultiMapping
@@ -12,6 +13,7 @@ from proxy.watch.watcher import CODINGS
 Headers = CIMultiDict[str]
 
 KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+_UNWRITABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")  # aiohttp refuses controls, and all but UTF-8
 _HOP_BY_HOP = (  # RFC 9110, 7.6.1
     "connection",
     "keep-alive",
@@ -60,12 +62,9 @@ def end_to_end(received: MultiMapping[str]) -> Headers:
             headers.popall(name.strip(), None)
     for name in _HOP_BY_HOP:
         headers.popall(name, None)
-    if "".join(headers.values()).isascii():
+    if "".join(headers.values()).isprintable():
         return headers
-    # aiohttp cannot write bytes that are not UTF-8.
-    return CIMultiDict(
-        (name, value.encode(errors="surrogateescape").decode(errors="replace")) for name, value in headers.items()
-    )
+    return CIMultiDict((name, _UNWRITABLE.sub("\ufffd", value)) for name, value in headers.items())
 
 
 def for_upstream(received: MultiMapping[str], *, watched: bool) -> Headers:

@@ -17,12 +17,13 @@ from proxy.prompt.repair import repair
 from proxy.record import Record, printable
 from proxy.relay.exchange import Exchange
 from proxy.relay.headers import neutral, presented_keys
-from proxy.steps import Steps, in_slices
+from proxy.steps import Steps, at_once, in_slices
 
 log = structlog.get_logger()
 
 RECENT = 2000
 _BATCH_EVERY = 0.1  # seconds; a record made among others takes far less CPU
+_FAR_BEHIND = 256  # requests
 _LARGE_BODY = 256 * 1024  # worth freeing at once
 
 
@@ -90,7 +91,11 @@ class Recorder:
         for _ in range(count):
             exchange = self._waiting.popleft()
             try:
-                yield from self._export(exchange)
+                # On a saturated loop slices come too rarely to keep up, and the queue would grow without end.
+                if len(self._waiting) > _FAR_BEHIND and exchange.held_bytes <= _LARGE_BODY:
+                    at_once(self._export(exchange))
+                else:
+                    yield from self._export(exchange)
             except Exception as error:
                 self.watch_failed("export", exchange, error)
             self._release(exchange)

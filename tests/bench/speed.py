@@ -111,7 +111,7 @@ async def disturb(stack, provider, folder):
 async def capacity(stack, provider, folder):
     _, ours = await start_firstword(stack, provider, folder)
     rows = []
-    for streams in (200, 400, 600, 800, 1000, 1400):
+    for streams in (200, 250, 300, 350, 400, 500, 600, 800, 1000, 1400):
         before = ours.cpu_seconds()
         delays = lags(await load(provider, ours.port, streams, turns=4))
         core = (ours.cpu_seconds() - before) / (4 * 2.3)

@@ -192,3 +192,9 @@ async def test_an_unreachable_provider_is_one_clear_error(start):
     assert (response.status, record.outcome, record.budget) == (502, "connect_error", "failed")
     assert await rig.metric("requests_total", model="other", outcome="connect_error") == 1
     assert await rig.metric("upstream_responses_total") == 0
+
+
+async def test_a_reply_that_only_the_close_ends_arrives_whole(rig, provider):
+    provider.answer = lambda seen: (seen.raw(b"HTTP/1.0 200 OK\r\n\r\n" + b"".join(REPLY)), seen.close())
+    assert (await rig.ask()).data == b"".join(REPLY)
+    assert (await rig.record()).outcome == "ok"

@@ -56,7 +56,7 @@ async def test_headers_cross_as_they_are(rig, provider):
 
 
 async def test_headers_that_are_not_utf8_break_nothing(rig, provider):
-    provider.always(headers=[("x-request-id", "caf\xe9")])
+    provider.always(headers=[("x-request-id", "caf\xe9"), ("x-odd", "a\x01b")])
     reader, writer = await rig.connect()
     writer.write(raw_request(headers="x-a: ?\r\nx-a: 2\r\nx-firstword-agent: ?\r\n").replace(b"?", b"\xff"))
     assert b"Welcome" in await reader.readuntil(b"0\r\n\r\n")
