@@ -137,9 +137,8 @@ async def _converse(
 
 
 async def _pump(source: Socket, sink: Socket, ledger: SocketLedger) -> bool:
-    """Returns whether the source ended with a close frame."""
+    """Returns whether the other direction may still have something to deliver."""
     from_agent = isinstance(source, web.WebSocketResponse)
-    source_gone, sink_gone = (Ending.LEFT, Ending.BROKEN) if from_agent else (Ending.BROKEN, Ending.LEFT)
     try:
         while (message := await source.receive()).type in _PASSED_ON:
             now, data, is_text = perf_counter(), message.data, message.type is WSMsgType.TEXT
@@ -149,11 +148,11 @@ async def _pump(source: Socket, sink: Socket, ledger: SocketLedger) -> bool:
             if is_text and not from_agent:
                 blocked = perf_counter() - now
                 ledger.from_provider(data, now, blocked if blocked > _BLOCKED else 0)
-        ledger.end(source_gone, None if from_agent else "disconnected")
+        ledger.end(Ending.LEFT if from_agent else Ending.BROKEN, None if from_agent else "disconnected")
         if message.type is WSMsgType.CLOSE:
             reason = message.data.to_bytes(2) + (message.extra or "").encode() if message.data else b""
             await sink.send_frame(reason, WSMsgType.CLOSE)
             return True
-    except NETWORK_ERRORS:
-        ledger.end(sink_gone, "disconnected" if from_agent else None)
+    except NETWORK_ERRORS:  # the sink has gone, but its last messages and its close frame may be waiting
+        return True
     return False

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from websockets.asyncio.client import connect
 
 from proxy import __version__, units
 from tests.support.outside import ROOT, program
@@ -117,3 +118,13 @@ async def test_nginx_serves_tls_and_hides_the_metrics(start, provider, tmp_path)
     async with tls_front(tmp_path, rig.url, rig.url) as (rig.url, trust):
         assert (await rig.ask(ssl=trust)).data == b"".join(REPLY)
         assert (await rig.http.get(rig.url + "/metrics", ssl=trust)).status == 404
+
+
+async def test_nginx_passes_websockets(start, sockets, tmp_path):
+    rig = await start(upstreams={"main": {"base_url": sockets.url}})
+    async with (
+        tls_front(tmp_path, rig.url, rig.url) as (url, trust),
+        connect(url.replace("https", "wss") + "/v1/realtime", ssl=trust) as agent,
+    ):
+        await agent.send("Hello")
+        assert await (await sockets.next()).recv() == "Hello"

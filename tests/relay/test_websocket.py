@@ -1,11 +1,12 @@
 import asyncio
 import json
+from contextlib import suppress
 from time import perf_counter
 
 import openai
 import pytest
 from websockets.asyncio.client import connect
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from tests.support.rig import Process, free_port, until
 from tests.support.streams import HINDI
@@ -255,3 +256,29 @@ async def test_the_official_client(proxy, sockets, api):
         assert [(await connection.recv()).type for _ in events] == [event["type"] for event in events]
     record = await rig.record()
     assert (record.api, record.model, record.outcome) == (api, "m", "ok")
+
+
+async def test_a_providers_last_words_reach_an_agent_that_is_still_sending(proxy, sockets):
+    async def speak():
+        with suppress(ConnectionClosed):
+            while True:
+                await agent.send("audio")
+                await asyncio.sleep(0)
+
+    rig = await proxy()
+    async with dial(rig, "/v1/realtime", max_queue=1, compression=None) as agent:
+        provider = await sockets.next()
+        await provider.send("x" * 20 * 2**20)  # holds the proxy up until the agent reads
+        agent.transport.pause_reading()
+        await provider.send("last words")
+        provider.protocol.send_close(4000)
+        provider.send_data()
+        provider.transport.close()
+        await until(lambda: not rig.gateway.pools.open or provider.connection_lost_waiter.done())
+        await asyncio.sleep(0.2)
+        speaking = asyncio.create_task(speak())
+        await asyncio.sleep(0.2)
+        agent.transport.resume_reading()
+        assert [len(await agent.recv()), await agent.recv()] == [20 * 2**20, "last words"]
+        await speaking
+    assert agent.close_code == 4000
