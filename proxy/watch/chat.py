@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from proxy.lenient import ANY, decode, dig, objects, tally, text
+from proxy.record import clean
 from proxy.watch.timeline import Timeline
 
 _FAILED_FINISHES = ("error", "content_filter", "insufficient_system_resource")
@@ -125,6 +126,7 @@ class ChatReader:
         timeline = self._timeline
         if error := dig(chunk.x_groq, "error"):
             timeline.fail(error)
+        timeline.provider_request_id = timeline.provider_request_id or clean(dig(chunk.x_groq, "id"))
         usage = chunk.usage or dig(chunk.x_groq, "usage")
         if isinstance(usage, dict):  # Gemini repeats it: the last one counts
             timeline.prompt_tokens = tally(usage.get("prompt_tokens"))

@@ -211,3 +211,7 @@ def test_no_shape_of_json_breaks_a_reader(api, events):
 @given(reads=st.lists(st.binary(min_size=1) | st.sampled_from([b"data: ", b"\n\n", b"{"])))
 def test_no_bytes_break_a_reader(api, reads):
     assert not watch(*reads, api=api).partly_unread
+
+
+def test_groq_gives_its_request_id_in_the_body():
+    assert watch(event({"x_groq": {"id": "req_1"}}), *REPLY).provider_request_id == "req_1"
