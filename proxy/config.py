@@ -120,6 +120,11 @@ class Upstream(Struct, frozen=True):
         """Without the query, which may hold a key."""
         return self.base_url.partition("?")[0]
 
+    @property
+    def authority(self) -> str:
+        """The host, and the port if the URL names one."""
+        return self.shown_url.split("/")[2]
+
 
 class Timeouts(Struct, frozen=True):
     request: Duration = 30.0

@@ -1,6 +1,5 @@
 """YAML to `Config`. It walks YAML's nodes beside the settings' types, so every error has its line."""
 
-import codecs
 import difflib
 import os
 import re
@@ -12,6 +11,7 @@ import msgspec
 import yaml
 
 from proxy.config import Config, Conflict
+from proxy.lenient import saved_text
 from proxy.problems import BadInput
 
 MAX_BYTES = 256 * 1024
@@ -48,9 +48,8 @@ def parse(data: bytes, source: str, overrides: Mapping[str, Any] | None = None, 
 def _compose(data: bytes, source: str) -> yaml.Node | None:
     if len(data) > MAX_BYTES:
         raise BadInput(f"{source}: larger than {MAX_BYTES // 1024} KiB; is this the right file?")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        text = saved_text(data)
         # Editors leave tabs at line ends, and web pages no-break spaces in indents. YAML takes neither.
         text = "\n".join(line.rstrip(" \t\r") for line in text.replace("\xa0", " ").split("\n"))
         node: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)

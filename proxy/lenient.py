@@ -9,10 +9,16 @@ import msgspec
 T = TypeVar("T")
 
 ANY: msgspec.json.Decoder[Any] = msgspec.json.Decoder()
+UTF16_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 
 _HIGH, _LOW = rb"\\ud[89ab][0-9a-f]{2}", rb"\\ud[c-f][0-9a-f]{2}"
 _LONE_SURROGATE = re.compile(rb"%s(?!%s)|%s(?<!%s.{6})" % (_HIGH, _LOW, _LOW, _HIGH), re.IGNORECASE)
+
+
+def saved_text(data: bytes) -> str:
+    """A file's text, as editors save it: UTF-8 with or without a BOM, or UTF-16 with one."""
+    return data.decode("utf-16" if data.startswith(UTF16_BOMS) else "utf-8-sig")
 
 
 def mended(data: bytes) -> bytes:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 VERSION = 1
 MAX_TEXT = 128
+BYTES_A_TOKEN = 4  # for estimates, where no usage was reported
 
 FAILURES = (
     "rejected",
@@ -44,6 +45,11 @@ def printable(text: str) -> str:
 def clean(value: object) -> str | None:
     """An outside value, made fit for a record or a label."""
     return printable(value[:MAX_TEXT]) if isinstance(value, str) and value else None
+
+
+def call_named_after(request_id: str) -> str:
+    """An id for a call that was given none."""
+    return f"call_{request_id.removeprefix('fw_')}"
 
 
 def timestamp(moment: datetime) -> str:

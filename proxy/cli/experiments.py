@@ -30,7 +30,7 @@ from proxy.export.lines import open_for_append
 from proxy.lab.experiment import WARM_UP, Experiment
 from proxy.lab.sender import Sender
 from proxy.lab.targets import Target, parse_targets, with_keys
-from proxy.record import Record
+from proxy.record import BYTES_A_TOKEN, Record
 from proxy.relay.listener import raise_descriptor_limit
 from proxy.report.page import tables_page
 from proxy.report.terminal import draw_tables, new_console
@@ -82,7 +82,9 @@ def conduct(experiment: Experiment, config: Config, setup: Setup) -> None:
     click.echo(str(plan), err=not setup.dry_run or setup.as_json)
     if setup.dry_run:
         if setup.as_json:
-            print_json({"v": 1, "requests": plan.requests, "estimated_prompt_tokens": plan.prompt_bytes // 4})
+            print_json(
+                {"v": 1, "requests": plan.requests, "estimated_prompt_tokens": plan.prompt_bytes // BYTES_A_TOKEN}
+            )
         return
     raise_descriptor_limit()
     done = uvloop.run(_run(experiment, config, setup.records, plan.requests))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
 from proxy.lab.sender import Sender
-from proxy.record import Record
+from proxy.record import BYTES_A_TOKEN, Record
 from proxy.report.cells import Table
 from proxy.report.stats import FAILED, Estimate
 from proxy.report.summary import Group, group_of
@@ -20,7 +20,7 @@ class Plan(NamedTuple):
     remark: str = ""
 
     def __str__(self) -> str:
-        tokens = float(f"{self.prompt_bytes / 4:.2g}")
+        tokens = float(f"{self.prompt_bytes / BYTES_A_TOKEN:.2g}")
         return f"This sends {self.requests:,} requests and about {tokens:,.0f} prompt tokens. {self.remark}".strip()
 
 

@@ -13,7 +13,7 @@ from proxy.lab.experiment import WARM_UP, Plan, Results, group, judgement, wait_
 from proxy.lab.prompts import Body
 from proxy.lab.sender import Sender
 from proxy.lab.targets import Target
-from proxy.record import Record
+from proxy.record import BYTES_A_TOKEN, Record
 from proxy.report import cells, stats
 from proxy.report.cells import Table, counted, number, ranged, table
 from proxy.report.stats import Estimate, Spread
@@ -96,7 +96,10 @@ class Probe:
 
         tokens = {case: typical(case, "prompt_tokens") for case in CASES}
         estimated = not (tokens[FRESH] and tokens[SHORT])
-        sizes = {case: (typical(case, "request_bytes") or 0) / 4 if estimated else tokens[case] or 0 for case in CASES}
+        sizes = {
+            case: (typical(case, "request_bytes") or 0) / BYTES_A_TOKEN if estimated else tokens[case] or 0
+            for case in CASES
+        }
         apart = sizes[FRESH] - sizes[SHORT]
         slopes = [ms * 1000 / apart for ms in answered(FRESH, SHORT)] if apart >= _LEAST_TOKENS_APART else []
         return Standing(

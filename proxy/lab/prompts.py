@@ -1,6 +1,5 @@
 """The probe's requests."""
 
-import codecs
 import copy
 import json
 import secrets
@@ -13,7 +12,7 @@ from proxy.config import Config
 from proxy.export.capture import Captured
 from proxy.lab import clinic
 from proxy.lab.targets import Target
-from proxy.lenient import ANY, decode, dig, objects
+from proxy.lenient import ANY, decode, dig, objects, saved_text
 from proxy.problems import BadInput
 from proxy.report.load import is_capture
 
@@ -31,7 +30,7 @@ def _read(path: Path) -> str:
             data = file.read(MAX_FILE + 1)
         if len(data) > MAX_FILE:
             raise BadInput(f"{path} is larger than {MAX_FILE // 2**20} MiB")
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = saved_text(data)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -80,7 +79,7 @@ def with_fresh_prefix(long: Body) -> Body:
 
 def encoded(body: Body, target: Target, config: Config, max_tokens: int) -> bytes:
     """Streamed, with usage and a cap on the output."""
-    host = config.upstreams[target.upstream].shown_url.split("/")[2]
+    host = config.upstreams[target.upstream].authority
     # OpenAI's newer models refuse the old name, and several other providers know only that one.
     cap = _CAPS[host.endswith((".openai.com", ".azure.com")) or target.fields.get("max_tokens", 1) is None]
     capped = {} if any(target.fields.get(name) for name in _CAPS) else {cap: max_tokens}

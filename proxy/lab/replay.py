@@ -47,13 +47,11 @@ class Replay:
     def __init__(
         self, targets: Sequence[Target], calls: list[Call], *, speed: float, concurrency: int | None, repair: bool
     ) -> None:
-        self._targets, self._calls, self._speed, self._concurrency, self._repair = (
-            targets,
-            calls,
-            speed,
-            concurrency,
-            repair,
-        )
+        self._targets = targets
+        self._calls = calls
+        self._speed = speed
+        self._concurrency = concurrency
+        self._repair = repair
         self._recordings = [recording for call in calls for recording in call]
         self._sent: dict[str, dict[str, Sent]] = {target.name: {} for target in targets}
 

@@ -1,12 +1,12 @@
 """Sends requests through the proxy's own upstream code, clocks and audit, with no proxy running."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from time import perf_counter
 from typing import NamedTuple
 
 from multidict import CIMultiDict
 
-from proxy import __version__
 from proxy.config import Config
 from proxy.lab.targets import Target
 from proxy.problems import BadInput
@@ -16,7 +16,7 @@ from proxy.prompt.spans import with_fields
 from proxy.record import Record, printable
 from proxy.relay.attempt import Attempt, discard
 from proxy.relay.exchange import Exchange
-from proxy.relay.headers import for_upstream, replace_key
+from proxy.relay.headers import USER_AGENT, for_upstream, replace_key
 from proxy.relay.pool import Pools
 from proxy.relay.prepare import apply_repair, identify, trip_of
 from proxy.relay.routes import ENDPOINTS, Route
@@ -39,7 +39,7 @@ class Sender:
         self.pools = Pools()
         self._on_record = on_record
         self._on_problem = on_problem
-        self._calls: dict[str, Calls] = {}
+        self._calls: defaultdict[str, Calls] = defaultdict(Calls)
         self._reached: set[str] = set()
         self._told: set[tuple[str, str, str | None]] = set()
 
@@ -54,7 +54,7 @@ class Sender:
         must_suit: bool = False,
     ) -> Sent:
         """`labels` are the x-firstword- headers. With `must_suit`, a request that the target calls bad ends the run."""
-        given = CIMultiDict({"content-type": "application/json", "user-agent": f"firstword/{__version__}"})
+        given = CIMultiDict({"content-type": "application/json", "user-agent": USER_AGENT})
         given.update({"anthropic-version": "2023-06-01"} if api == "messages" else {})
         given.update(headers or {})
         given.update({f"x-firstword-{name}": value for name, value in labels.items() if value})
@@ -69,11 +69,11 @@ class Sender:
 
         record, timeline = exchange.record(), exchange.timeline
         conversation = await in_slices(read_conversation(exchange.forwarded))
-        self._calls.setdefault(target.name, Calls()).audit(record, conversation, timeline.start)
+        self._calls[target.name].audit(record, conversation, timeline.start)
         self._on_record(record)
         if record.failed:
             self._explain(target, record, attempt, must_suit)
-        if (record.status or 500) < 400 and not record.failed:
+        else:
             self._reached.add(target.name)
         return Sent(record, "".join(timeline.words), timeline.tool_calls)
 

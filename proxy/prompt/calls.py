@@ -14,7 +14,7 @@ from proxy.prompt.audit import findings, measure_prompt
 from proxy.prompt.conversation import Conversation
 from proxy.prompt.fingerprint import WINDOW, Fingerprint
 from proxy.prompt.turns import RETRY_WITHIN, Turns
-from proxy.record import Record
+from proxy.record import Record, call_named_after
 
 MAX_CALLS = 4_000  # several times what one core carries
 FORGET_AFTER = 1800.0  # seconds
@@ -56,7 +56,7 @@ class Calls:
     def _call_of(self, record: Record, prompt: Fingerprint, start: float) -> _Call:
         if not record.call_id:
             found = self._find(prompt, start)
-            record.call_id, record.call_inferred = found.id if found else f"call_{record.id.removeprefix('fw_')}", True
+            record.call_id, record.call_inferred = found.id if found else call_named_after(record.id), True
         if record.call_id not in self._calls:
             self._calls[record.call_id] = _Call(record.call_id)
         self._calls.move_to_end(record.call_id)

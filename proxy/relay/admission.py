@@ -6,8 +6,9 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from proxy.config import Limits
-from proxy.relay.errors import Refusal
+from proxy.relay.errors import Refusal, out_of_descriptors
 from proxy.relay.exchange import Exchange
+from proxy.relay.listener import is_crowded
 
 
 class Admission:
@@ -15,7 +16,9 @@ class Admission:
         self.in_flight = 0
         self.buffered_bytes = 0
 
-    def enter(self, limits: Limits) -> None:
+    def enter(self, request: web.BaseRequest, limits: Limits) -> None:
+        if is_crowded(request):
+            raise out_of_descriptors()
         if self.in_flight >= limits.in_flight:
             raise Refusal(503, "too_many_requests", f"limits.in_flight ({limits.in_flight}) is reached")
         self.in_flight += 1

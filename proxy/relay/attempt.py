@@ -25,7 +25,7 @@ _READ_ON = 1.0  # seconds to wait for usage and the body's end, once the agent h
 _CHECK_EVERY = 1.0
 _CLOSE_TAKES = 0.25  # for an honest close to end the body
 _BATCH, _LARGE_READ = 64, 4096
-_BLOCKED = 0.001  # a write that took longer waited for the agent
+BLOCKED = 0.001  # a write that took longer waited for the agent
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +88,7 @@ class Attempt:
                 self.close(Ending.BROKEN, "disconnected")
             elif not self.timeline.ending:
                 self.refusal = explain(error, self.trip.url)
-                self.close(Ending.REJECTED if self.refusal.status == 503 else Ending.UNREACHED, self.refusal.code)
+                self.close(self.refusal.ending, self.refusal.code)
         finally:
             # Both lead back here. A cycle would keep the body in memory until the next full collection.
             self.after_look = None
@@ -151,7 +151,7 @@ class Attempt:
             await write(data)
             blocked = perf_counter() - now
             self._writing = False
-            if blocked > _BLOCKED:
+            if blocked > BLOCKED:
                 self._look()
                 timeline.excuse(blocked)
                 self._heard += blocked

@@ -2,12 +2,19 @@
 
 from aiohttp import web
 
+from proxy.watch.timeline import Ending
+
 
 class Refusal(Exception):
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
         self.status = status
         self.code = code
+
+    @property
+    def ending(self) -> Ending:
+        """For a request that this ended before any reply."""
+        return Ending.UNREACHED if self.status in (502, 504) else Ending.REJECTED
 
     def response(self) -> web.Response:
         kind = "invalid_request_error" if self.status < 500 else "server_error"

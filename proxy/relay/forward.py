@@ -9,10 +9,9 @@ from aiohttp import web
 from proxy.prompt.repair import may_need_repair
 from proxy.relay import headers
 from proxy.relay.backup import backup_for, backup_trip
-from proxy.relay.errors import Refusal, out_of_descriptors, shutting_down
+from proxy.relay.errors import Refusal, shutting_down
 from proxy.relay.exchange import Exchange
 from proxy.relay.gateway import Gateway
-from proxy.relay.listener import is_crowded
 from proxy.relay.prepare import identify, trip_of
 from proxy.relay.race import Race
 from proxy.relay.reply import REQUEST_ID, Reply
@@ -33,7 +32,7 @@ async def forward(gateway: Gateway, request: web.BaseRequest, route: Route) -> w
         refusal = exchange.shown.refusal if exchange.shown else None
     except Refusal as refused:
         forget_frames(refusal := refused)
-        exchange.timeline.close(Ending.REJECTED, perf_counter(), refusal.code)
+        exchange.timeline.close(refusal.ending, perf_counter(), refusal.code)
     except (asyncio.CancelledError, ConnectionError):
         exchange.timeline.close(Ending.LEFT, perf_counter())
         if not gateway.closed:
@@ -60,9 +59,7 @@ async def _relay(gateway: Gateway, request: web.BaseRequest, exchange: Exchange,
     body = await gateway.admission.read_body(request, exchange)
     exchange.start_clock(perf_counter())
     head = identify(exchange, body)
-    if is_crowded(request):
-        raise out_of_descriptors()
-    gateway.admission.enter(config.limits)
+    gateway.admission.enter(request, config.limits)
     try:
         if head and may_need_repair(body) and exchange.may_be_repaired:
             await gateway.repair(exchange)

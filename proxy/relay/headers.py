@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 from multidict import CIMultiDict, MultiMapping
 
+from proxy import __version__
 from proxy.config import Upstream
 from proxy.relay.errors import Refusal
 from proxy.watch.watcher import CODINGS
 
 Headers = CIMultiDict[str]
 
+USER_AGENT = f"firstword/{__version__}"  # on the proxy's own requests
 KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 _UNWRITABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")  # aiohttp refuses controls, and all but UTF-8
 _HOP_BY_HOP = (  # RFC 9110, 7.6.1
@@ -110,7 +112,7 @@ def replace_key(headers: Headers, upstream: Upstream, api: str | None) -> None:
 def _usual_key_header(headers: Headers, upstream: Upstream, api: str | None) -> str:
     if api == "messages" or "anthropic-version" in headers:
         return "x-api-key"
-    return "api-key" if upstream.shown_url.split("/")[2].endswith(".azure.com") else "authorization"
+    return "api-key" if upstream.authority.endswith(".azure.com") else "authorization"
 
 
 def provider_request_id(headers: MultiMapping[str]) -> str | None:

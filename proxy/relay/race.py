@@ -1,7 +1,7 @@
 """Two attempts at one request. The agent gets exactly one of the replies, whole.
 
-Each attempt runs in a lane, which holds its bytes and says when something has changed. Every decision is
-made in the request's own task, so no two can cross.
+Each attempt runs in a lane, which holds its bytes and says when something has changed. The winner is
+chosen in the request's own task, so there can be only one.
 """
 
 import asyncio

@@ -8,7 +8,7 @@ from time import perf_counter
 
 from proxy.prompt.head import read_head
 from proxy.prompt.repair import may_need_repair
-from proxy.record import clean
+from proxy.record import call_named_after, clean
 from proxy.relay.errors import Refusal
 from proxy.relay.exchange import Exchange
 from proxy.relay.gateway import Gateway
@@ -78,7 +78,7 @@ class SocketLedger:
 
     def _exchange(self) -> Exchange:
         first = self._handshake
-        call_id = first.call_id or f"call_{first.id.removeprefix('fw_')}"
+        call_id = first.call_id or call_named_after(first.id)
         return Exchange(first.config, first.route, first.api, first.headers, stream=True, call_id=call_id)
 
     def _look(self, look: Callable[[], None]) -> None:

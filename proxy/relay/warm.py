@@ -7,10 +7,9 @@ from time import monotonic
 import aiohttp
 from multidict import CIMultiDict
 
-from proxy import __version__
 from proxy.config import Upstream
 from proxy.relay.gateway import Gateway
-from proxy.relay.headers import Headers, replace_key
+from proxy.relay.headers import USER_AGENT, Headers, replace_key
 from proxy.relay.pool import Dial, Pool, dial
 from proxy.relay.routes import Route
 from proxy.relay.unreached import NETWORK_ERRORS
@@ -39,7 +38,7 @@ async def keep_warm(gateway: Gateway, name: str) -> None:
 
 
 async def _touch(pool: Pool, upstream: Upstream, wish: Dial) -> None:
-    headers: Headers = CIMultiDict({"user-agent": f"firstword/{__version__}", "accept-encoding": "gzip"})
+    headers: Headers = CIMultiDict({"user-agent": USER_AGENT, "accept-encoding": "gzip"})
     replace_key(headers, upstream, None)
     dial.set(wish)
     url = Route("", "/models").url(upstream)

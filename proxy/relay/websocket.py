@@ -10,12 +10,12 @@ from aiohttp import WSCloseCode, WSMsgType, web
 
 from proxy.record import clean
 from proxy.relay import headers
-from proxy.relay.errors import Refusal, out_of_descriptors, shutting_down
+from proxy.relay.attempt import BLOCKED
+from proxy.relay.errors import Refusal, shutting_down
 from proxy.relay.exchange import Exchange
 from proxy.relay.forward import refuse
 from proxy.relay.gateway import Gateway
 from proxy.relay.handshake import Declined, Opened, open_socket, terms, without_socket_headers
-from proxy.relay.listener import is_crowded
 from proxy.relay.reply import REQUEST_ID, Reply, close_after_flush
 from proxy.relay.routes import Route
 from proxy.relay.socket_ledger import SocketLedger
@@ -28,7 +28,6 @@ Socket = web.WebSocketResponse[Literal[False]] | aiohttp.ClientWebSocketResponse
 _PASSED_ON = (WSMsgType.TEXT, WSMsgType.BINARY, WSMsgType.PING, WSMsgType.PONG)
 _CLOSE_WITHIN = 5.0  # seconds for the other side to answer a close frame
 _CHECK_EVERY = 0.25
-_BLOCKED = 0.001
 
 
 async def relay_socket(gateway: Gateway, request: web.BaseRequest, route: Route) -> web.StreamResponse:
@@ -43,9 +42,7 @@ async def relay_socket(gateway: Gateway, request: web.BaseRequest, route: Route)
         if not web.WebSocketResponse(protocols=protocols).can_prepare(request).ok:
             raise Refusal(400, "bad_handshake", "this is not a valid WebSocket handshake")
         handshake.stream = True
-        if is_crowded(request):
-            raise out_of_descriptors()
-        gateway.admission.enter(handshake.config.limits)
+        gateway.admission.enter(request, handshake.config.limits)
         try:
             pool = gateway.pools.of(handshake.config.upstreams[route.upstream])
             opened = await open_socket(handshake, pool, outgoing, protocols)
@@ -56,9 +53,7 @@ async def relay_socket(gateway: Gateway, request: web.BaseRequest, route: Route)
         finally:
             gateway.admission.leave()
     except Refusal as refusal:
-        timeline.close(
-            Ending.UNREACHED if refusal.status in (502, 504) else Ending.REJECTED, perf_counter(), refusal.code
-        )
+        timeline.close(refusal.ending, perf_counter(), refusal.code)
         return refuse(handshake, refusal)
     except asyncio.CancelledError:
         if not gateway.closed or timeline.status:
@@ -147,7 +142,7 @@ async def _pump(source: Socket, sink: Socket, ledger: SocketLedger) -> bool:
             await sink.send_frame(data, message.type)
             if is_text and not from_agent:
                 blocked = perf_counter() - now
-                ledger.from_provider(data, now, blocked if blocked > _BLOCKED else 0)
+                ledger.from_provider(data, now, blocked if blocked > BLOCKED else 0)
         ledger.end(Ending.LEFT if from_agent else Ending.BROKEN, None if from_agent else "disconnected")
         if message.type is WSMsgType.CLOSE:
             reason = message.data.to_bytes(2) + (message.extra or "").encode() if message.data else b""

@@ -1,7 +1,7 @@
 """The page's two charts, as positions in percent, so that they fit any width with their text unscaled."""
 
 import math
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -58,7 +58,7 @@ def distribution(tally: Tally, budget: float | None) -> Distribution:
         edges = edges - {min(edges - {0, axis.top}, key=lambda edge: abs(edge - budget))} | {budget}
     cuts = sorted(edges)
     bars = [Bar(a, b, bisect_right(ordered, b) - bisect_right(ordered, a)) for a, b in pairwise(cuts)]
-    beyond = len(ordered) - bisect_left(ordered, math.nextafter(axis.top, math.inf))
+    beyond = len(ordered) - bisect_right(ordered, axis.top)
     return Distribution(
         axis, bars, beyond, columns.failed_streams, max(1, beyond, columns.failed_streams, *(b.requests for b in bars))
     )

@@ -7,11 +7,11 @@ from statistics import median
 
 from msgspec import Struct
 
+from proxy.record import BYTES_A_TOKEN
 from proxy.report.causes import Fit
 from proxy.report.cells import listed
 from proxy.report.tally import Evidence, Tally
 
-_BYTES_A_TOKEN = 4
 _TOKENS_AN_ESCAPE = 3  # more than the character itself, for Indic scripts under o200k_base
 _ENOUGH_OFFERS = 50
 _LONG_PROMPT_MS = 100
@@ -115,7 +115,7 @@ class _Judge:
         for (agent, model, tools), count in offers.items():
             if size := sum(size for name, size in tools if (agent, name) in unused):
                 requests, wasted_bytes = requests + count, wasted_bytes + count * size
-                wasted_ms += count * (self._cost_of(model, size / _BYTES_A_TOKEN) or 0)
+                wasted_ms += count * (self._cost_of(model, size / BYTES_A_TOKEN) or 0)
         if requests:
             agents = groupby(sorted(unused), key=lambda tool: tool[0])
             names = "; ".join(f"{', '.join(name for _, name in tools)} (agent {agent})" for agent, tools in agents)
@@ -143,7 +143,7 @@ class _Judge:
         fit = self._usual_fit(model)
         if not (fit and fit.ms_per_thousand and fit.ms_per_thousand.is_above_zero):
             return None
-        return fit.ms_per_thousand.value * tokens * (_BYTES_A_TOKEN if fit.unit == "bytes" else 1) / 1000
+        return fit.ms_per_thousand.value * tokens * (BYTES_A_TOKEN if fit.unit == "bytes" else 1) / 1000
 
     def _cache_saving(self, model: str, tokens: float) -> float | None:
         fresh, cached = (self._fits.get((model, cached)) for cached in (False, True))

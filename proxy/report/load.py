@@ -15,7 +15,7 @@ from typing import IO
 import msgspec
 
 from proxy.export.capture import SUFFIX, Captured
-from proxy.lenient import ANY, UNREADABLE, decode, dig
+from proxy.lenient import ANY, UNREADABLE, UTF16_BOMS, decode, dig
 from proxy.problems import BadInput
 from proxy.record import VERSION, Record, timestamp
 
@@ -70,7 +70,7 @@ class Loader:
                 stream: IO[bytes] | gzip.GzipFile = (
                     gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
                 )
-                if raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+                if raw.peek(2)[:2] in UTF16_BOMS:
                     yield from (line.encode() for line in io.TextIOWrapper(raw, "utf-16", "replace"))
                     return
                 count = told = 0

@@ -68,10 +68,7 @@ def recent_calls(records: Iterable[Record]) -> Steps[list[Call]]:
 
 
 def _ms_between(earlier: Record, later: Record) -> float:
-    try:
-        return (datetime.fromisoformat(later.time) - datetime.fromisoformat(earlier.time)).total_seconds() * 1000
-    except (ValueError, TypeError):
-        return 0.0
+    return (datetime.fromisoformat(later.time) - datetime.fromisoformat(earlier.time)).total_seconds() * 1000
 
 
 def _turn(requests: list[Record]) -> Turn:
