@@ -30,6 +30,7 @@ from proxy.log import MeasuringFaults, describe, log
 from proxy.model.facts import Facts
 from proxy.model.record import Record
 from proxy.model.timing import TurnTiming
+from proxy.prices import Measured, priced
 from proxy.sinks.background import Background
 from proxy.sinks.capture import CaptureStore
 from proxy.sinks.history import HistorySink
@@ -69,13 +70,14 @@ class Recorder:
         self.configure(settings)
 
     def configure(self, settings: Configure) -> None:
+        self._config = settings.config
         self._base_url, self._timings_only = settings.base_url, settings.config.timings_only
         self._metrics.configure(settings.config)
         self._log.reopen(settings.config.records)
 
     def take(self, facts: Facts) -> None:
         try:
-            record = self._audited(facts)
+            record = self._audited(facts._replace(measurement=self._priced(facts.measurement)))
             self._log.write(record)
             self._history.put(record)
             self._metrics.observe(record, facts.label_set)
@@ -151,6 +153,13 @@ class Recorder:
     def _unsettled(self) -> set[str]:
         with self._judging:
             return self._auditor.calls.unsettled()
+
+    def _priced(self, measurement: Measured) -> Measured:
+        try:
+            return priced(measurement, self._config)
+        except Exception as error:
+            self._faults.add("price", measurement.id, error)
+            return measurement
 
     def _audited(self, facts: Facts) -> Record:
         try:

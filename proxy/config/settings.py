@@ -128,6 +128,7 @@ def switch(text: str) -> bool:
 Duration = Annotated[float, units.duration]
 Size = Annotated[int, units.size]
 Share = Annotated[float, units.share]
+Dollars = Annotated[float, units.price]
 Count = Annotated[int, units.count]
 Whole = Annotated[int, units.whole]
 Listen = Annotated[Address, units.address]
@@ -178,6 +179,19 @@ class Upstream(Struct, frozen=True):
     def authority(self) -> str:
         """The host, and the port if the URL names one."""
         return self.shown_url.split("/")[2]
+
+
+class Price(Struct, frozen=True):
+    """US dollars for a million tokens. `prices.py` says what stands in for a rate that is not given."""
+
+    input: Dollars
+    output: Dollars
+    cached: Dollars | None = None
+    cache_write: Dollars | None = None
+    cache_write_1h: Dollars | None = None
+    audio_input: Dollars | None = None
+    audio_cached: Dollars | None = None
+    audio_output: Dollars | None = None
 
 
 class Timeouts(Struct, frozen=True):
@@ -258,6 +272,7 @@ class Config(Struct, frozen=True):
     stall_after: Duration = DEFAULT_STALL_AFTER
     ending_tools: tuple[Name, ...] = DEFAULT_ENDING_TOOLS
     phrase_min_chars: Whole = 0
+    prices: dict[str, Price] = {}  # by UPSTREAM:MODEL
     timeouts: Timeouts = Timeouts()
     limits: Limits = Limits()
     buckets: tuple[Duration, ...] | None = None
@@ -279,9 +294,17 @@ class Config(Struct, frozen=True):
             if upstream.backup and (upstream.backup.upstream or key) not in self.upstreams:
                 problem = f"is not an upstream: choose from {', '.join(self.upstreams)}"
                 raise Conflict(problem, "upstreams", key, "backup", "upstream")
+        for target in self.prices:
+            self._check_priced(target)
         edges = self.buckets
         if edges is not None and not (0 < len(edges) <= 100 and list(edges) == sorted(set(edges))):
             raise Conflict("must be 1 to 100 durations, in rising order", "buckets")
+
+    def _check_priced(self, target: str) -> None:
+        upstream, _, model = target.partition(":")  # a model's name may hold colons, and an upstream's may not
+        if upstream not in self.upstreams or not model or model != model.strip():
+            problem = f"must be UPSTREAM:MODEL, with one of these upstreams: {', '.join(self.upstreams) or 'none'}"
+            raise Conflict(problem, "prices", target)
 
     @property
     def admin_address(self) -> Address | None:

@@ -54,6 +54,11 @@ def share(text: str) -> float:
     return value
 
 
+def price(text: str) -> float:
+    """US dollars for a million tokens, zero allowed."""
+    return _scaled(text.strip().removeprefix("$"), {"": 1}, "a price: write US dollars for a million tokens, like 0.4")
+
+
 def whole(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", text.strip()):
         raise ValueError(f"{text!r} is not a whole number such as 20")

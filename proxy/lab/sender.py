@@ -16,6 +16,7 @@ from proxy.model.enums import Outcome
 from proxy.model.facts import Facts
 from proxy.model.record import Record
 from proxy.model.text import printable
+from proxy.prices import priced
 from proxy.problems import BadInput
 from proxy.relay.exchange import Exchange
 from proxy.relay.headers import USER_AGENT, for_upstream, replace_key
@@ -87,7 +88,8 @@ class Sender:
             await self._relay.send(exchange, outgoing, _Nobody())
         await asyncio.sleep(0)  # the facts follow on the loop's next pass
 
-        record, timeline = self._auditors[target.name].record(self._emitted.pop(exchange.id)), exchange.timeline
+        facts, timeline = self._emitted.pop(exchange.id), exchange.timeline
+        record = priced(self._auditors[target.name].record(facts), self.config)
         self._on_record(record)
         if record.failed:
             self._explain(target, record, exchange, must_suit)

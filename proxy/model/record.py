@@ -29,6 +29,8 @@ BYTES_PER_TOKEN = 4  # for estimates, where no usage was reported
 DEFAULT_TURN_BUDGET, DEFAULT_STALL_AFTER = 1.0, 2.0  # seconds; they also judge records from before those fields
 
 _FAILURES = frozenset(FAILURES)
+_ENDED_BY_THE_MODEL = frozenset((Outcome.OK, Outcome.EMPTY))
+_NOT_BILLED = frozenset((Outcome.REJECTED, Outcome.CONNECT_ERROR, Outcome.HTTP_ERROR))
 
 
 def call_named_after(request_id: str) -> str:
@@ -51,6 +53,20 @@ class AttemptRecord(Struct, frozen=True, kw_only=True):
     outcome: Outcome
     used: bool  # whether the agent got this one's reply
     cause: BackupCause | None = None  # of a backup
+    estimated_cost_usd: float | None = None  # of one that lost
+    price_source: str | None = None
+
+
+class Billing(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """Whatever else the provider said that bears on the price. Each count is part of the record's own."""
+
+    cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = 0  # those of them that are kept for an hour
+    audio_prompt_tokens: int = 0
+    audio_cached_tokens: int = 0
+    audio_completion_tokens: int = 0
+    service_tier: str | None = None  # unless it is the standard one
+    stated_usd: float | None = None
 
 
 class ProviderTool(Struct, frozen=True, gc=False):
@@ -127,6 +143,9 @@ class Measurement(Struct, frozen=True, kw_only=True, gc=False):
     completion_tokens: int | None = None
     reasoning_tokens: int | None = None
     reasoning_counted_apart: bool = False
+    billing: Billing | None = None
+    cost_usd: float | None = None  # the recorder fills in these two
+    price_source: str | None = None
     escapes_repaired: int = 0
     escapes: dict[EscapePlace, int] = {}
     escapes_unsafe: dict[EscapePlace, int] = {}
@@ -156,6 +175,32 @@ class Measurement(Struct, frozen=True, kw_only=True, gc=False):
         apart = self.reasoning_counted_apart or reasoning > completion  # older records do not say
         answer = completion if apart else completion - reasoning
         return answer + reasoning if self.first_reasoning_ms else answer
+
+    @property
+    def output_tokens(self) -> int:
+        """All that the model wrote, with its reasoning."""
+        completion = self.completion_tokens or 0
+        return completion + (self.reasoning_tokens or 0) if self.reasoning_counted_apart else completion
+
+    @property
+    def has_usage(self) -> bool:
+        """Whether its token counts are final. Some providers give running counts, which a cut reply leaves short."""
+        if self.prompt_tokens is None or (self.completion_tokens is None and self.reasoning_tokens is None):
+            return False
+        return self.finish_reason is not None or self.outcome in _ENDED_BY_THE_MODEL
+
+    @property
+    def may_be_billed(self) -> bool:
+        """A request that never reached the provider is free, and so is one that got an HTTP error."""
+        return self.outcome not in _NOT_BILLED or self.first_answer_ms is not None
+
+    @property
+    def lost_attempts(self) -> list[AttemptRecord]:
+        """Those that may be billed, besides the one that this record describes."""
+        billed = [attempt for attempt in self.attempts if attempt.outcome not in _NOT_BILLED]
+        if any(attempt.used for attempt in self.attempts):
+            return [attempt for attempt in billed if not attempt.used]
+        return billed[1:]  # the agent left during the race
 
     @property
     def held_up_ms(self) -> float:
