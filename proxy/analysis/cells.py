@@ -27,6 +27,24 @@ def number(value: float | None, sign: str = "") -> str:
     return f"{round(value):{sign},}"
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def duration(ms: float) -> str:
+    """For a sentence. A table has its unit in its heading."""
+    return f"{ms:.0f} ms" if round(ms) < 1000 else f"{ms / 1000:,.1f} s".replace(".0 s", " s")
+
+
+def whole_percent(share: float) -> str:
+    """Never 100% unless it is all, nor 0% unless it is none."""
+    if 0.99 < share < 1:
+        return f"{min(share, 0.999):.1%}"
+    if 0 < share < 0.01:
+        return f"{share:.1%}" if share >= 0.001 else "under 0.1%"
+    return f"{share:.0%}"
+
+
 def point(estimate: Estimate) -> str:
     return number(estimate.value) if estimate.at_least is None else f"over {number(estimate.at_least)}"
 

@@ -17,3 +17,16 @@ def shown(time: str | float) -> str:
         return f"{moment.astimezone(ZONE.get()):%Y-%m-%d %H:%M:%S}"
     except OverflowError:  # the first or the last day of the calendar
         return f"{moment:%Y-%m-%d %H:%M:%S}"
+
+
+def moment(time: str | float) -> str:
+    """For a sentence: to the minute, with the zone."""
+    return f"{shown(time)[:-3]} {name()}"
+
+
+def between(first: str | float, last: str | float) -> str:
+    """To the minute, unless that is the same at both ends. The date is said once if it can be."""
+    start, end = shown(first), shown(last)
+    if start[:-3] != end[:-3]:
+        start, end = start[:-3], end[:-3]
+    return f"{start} to {end.removeprefix(start[:11])} {name()}"

@@ -1,0 +1,227 @@
+"""The four answers in words. The terminal, the page and the weekly summary all say these."""
+
+import math
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+from proxy.analysis import zone
+from proxy.analysis.answers import (
+    ENOUGH_CALLS,
+    Advice,
+    Answers,
+    Direction,
+    FirstChange,
+    Place,
+    Standing,
+    Trend,
+    Waiting,
+    Window,
+    Worst,
+    waiting_in,
+)
+from proxy.analysis.cells import duration, plural, whole_percent
+from proxy.analysis.diagnosis.findings import Finding
+from proxy.analysis.stats import ENOUGH_FOR_P95
+from proxy.model.enums import Verdict
+from proxy.model.timing import DIRECT
+from proxy.model.totals import BAD_SILENCE_MS, Totals
+from proxy.turns.filter import UNKNOWN
+
+BAD_SILENCE = f"over {duration(BAD_SILENCE_MS)}, or no answer"
+_UNITS = (("day", 86_400_000), ("hour", 3_600_000), ("minute", 60_000))
+
+
+class Tone(StrEnum):
+    GOOD = auto()
+    WARNING = auto()
+    BAD = auto()
+    NEUTRAL = auto()
+
+
+class Said(NamedTuple):
+    question: str
+    answer: str  # a few words, which are enough alone
+    tone: Tone
+    details: list[str]  # sentences, the most needed first
+    note: str = ""  # what the terms mean, or what was compared
+
+
+def in_words(answers: Answers) -> list[Said]:
+    return [
+        say_waiting(answers.totals),
+        say_trend(answers.trend),
+        say_worst(answers.worst),
+        say_first_change(answers.first_change),
+    ]
+
+
+_WAITING = {
+    Waiting.NO: ("No", Tone.GOOD),
+    Waiting.SOMETIMES: ("Sometimes", Tone.WARNING),
+    Waiting.YES: ("Yes", Tone.BAD),
+}
+
+
+def say_waiting(totals: Totals) -> Said:
+    question, waiting = "Are callers waiting too long?", waiting_in(totals)
+    if waiting is Waiting.NOT_KNOWN:
+        return Said(question, "Not known: no turn could be judged.", Tone.NEUTRAL, [])
+    word, tone = _WAITING[waiting]
+    if waiting is Waiting.NO and totals.turns < ENOUGH_FOR_P95:
+        word = "Not so far"
+    details = [verdicts_in_words(totals), dead_air_in_words(totals), bad_calls_in_words(totals)]
+    answer = f"{word}: {whole_percent(totals.on_time)} of turns were on time."
+    return Said(question, answer, tone, list(filter(None, details)), what_dead_air_is(totals))
+
+
+def verdicts_in_words(totals: Totals) -> str:
+    words = {Verdict.MET: "on time", Verdict.LATE: "late", Verdict.UNANSWERED: "unanswered", Verdict.FAILED: "failed"}
+    counts = [f"{count:,} {word}" for verdict, word in words.items() if (count := totals.verdicts.get(verdict))]
+    text = f"{plural(totals.turns, 'turn')}: {', '.join(counts)}."
+    if unknown := totals.verdicts.get(Verdict.UNKNOWN):
+        text += f" Another {unknown:,} could not be judged."
+    return text
+
+
+def dead_air_in_words(totals: Totals) -> str:
+    typical, slow = totals.dead_air_p50_ms, totals.dead_air_p95_ms
+    if typical is None or slow is None:
+        return ""
+    if math.isinf(typical):
+        return "Dead air has no p50 or p95, because most turns got no answer."
+    start = f"Dead air was {duration(typical)} in a typical turn (p50)"
+    if math.isinf(slow):
+        return f"{start}. The slowest 5% (p95) got no answer."
+    few = ", from few turns" if totals.turns < ENOUGH_FOR_P95 else ""
+    return f"{start}, and {duration(slow)} in a slow one (p95{few})."
+
+
+def bad_calls_in_words(totals: Totals) -> str:
+    return f"{totals.bad_calls:,} of {plural(totals.calls, 'call')} had a bad silence ({BAD_SILENCE})."
+
+
+def what_dead_air_is(totals: Totals) -> str:
+    timed = "from the caller's last word to the agent's voice"
+    untimed = "from the request to the model's first phrase"
+    if totals.with_timings == totals.turns:
+        return f"Dead air is a turn's longest silence, {timed}."
+    if not totals.with_timings:
+        return f"Dead air is a turn's longest silence, here only {untimed}. Callers wait longer than this."
+    return (
+        f"Dead air is a turn's longest silence, {timed}. In {whole_percent(1 - totals.with_timings / totals.turns)} "
+        f"of turns it is only {untimed}, so callers waited longer."
+    )
+
+
+_DIRECTIONS = {
+    Direction.BETTER: ("Better.", Tone.GOOD),
+    Direction.WORSE: ("Worse.", Tone.BAD),
+    Direction.MIXED: ("Better in one way, and worse in another.", Tone.WARNING),
+    Direction.SAME: ("About the same.", Tone.NEUTRAL),
+    Direction.TOO_FEW: ("Too few calls to say.", Tone.NEUTRAL),
+    Direction.NOTHING_BEFORE: ("There are no earlier calls to compare with.", Tone.NEUTRAL),
+    Direction.NOT_COMPARABLE: ("The two periods were not measured alike.", Tone.NEUTRAL),
+}
+
+
+def say_trend(trend: Trend) -> Said:
+    question, (answer, tone) = "Is it better or worse than before?", _DIRECTIONS[trend.direction]
+    if not (trend.now and trend.before):
+        return Said(question, answer, tone, [])
+    now, before = trend.now.totals, trend.before.totals
+    if not before.turns:
+        return Said(question, answer, tone, [], f"The period before is {_times(trend.before)}.")
+    if trend.direction is Direction.NOT_COMPARABLE:
+        shares = (whole_percent(each.with_timings / each.turns) for each in (before, now))
+        details = ["Turns with the agent's timings, which show more of the silence: {} before, {} now.".format(*shares)]
+    elif min(now.calls, before.calls) < ENOUGH_CALLS:
+        details = [f"It takes {ENOUGH_CALLS} calls in each period. There were {before.calls:,}, then {now.calls:,}."]
+    else:
+        bad_before, bad_now = (whole_percent(each.bad_calls / each.calls) for each in (before, now))
+        details = [
+            f"Turns on time: {whole_percent(before.on_time)} before, {whole_percent(now.on_time)} now.",
+            f"Calls with a bad silence: {bad_before} before, {bad_now} now.",
+        ]
+    return Said(question, answer, tone, details, _periods(trend.now, trend.before))
+
+
+def _times(window: Window) -> str:
+    return zone.between(window.since, window.until)
+
+
+def _periods(now: Window, before: Window) -> str:
+    length = now.until - now.since
+    if before.until - before.since == length and (round_length := length_in_words(length)):
+        return f'"Now" is the {round_length} from {zone.moment(now.since)}, and "before" is the {round_length} before.'
+    return f'"Now" is {_times(now)}, and "before" is from {zone.moment(before.since)} until then.'
+
+
+def length_in_words(ms: int) -> str:
+    """Nothing, unless it is a round length."""
+    for unit, size in _UNITS:
+        if ms >= size and not ms % size:
+            return unit if ms == size else plural(ms // size, unit)
+    return ""
+
+
+_STANDINGS = {
+    Standing.NOWHERE: ("Nowhere stands out.", "No agent, model or language is clearly behind the others."),
+    Standing.TOO_FEW: ("Too few calls to say.", ""),
+    Standing.ONLY_ONE: ("Nowhere stands out.", "These calls all have the same agent, model and language."),
+}
+
+
+def say_worst(worst: Worst) -> Said:
+    question = "Where is it worst?"
+    if not worst.places:
+        answer, detail = _STANDINGS[worst.standing]
+        return Said(question, answer, Tone.NEUTRAL, [detail] if detail else [])
+    first, *others = worst.places
+    name = place_in_words(first.label, first.name)
+    details = [f"{_behind(first)}."]
+    details += [f"Also {place_in_words(place.label, place.name)}: {_behind(place)}." for place in others]
+    return Said(question, f"{name[0].upper()}{name[1:]}.", Tone.BAD, details)
+
+
+def _behind(place: Place) -> str:
+    own, others = whole_percent(place.totals.on_time), whole_percent(place.others_on_time)
+    return f"{own} of {plural(place.totals.turns, 'turn')} were on time, against {others} for other {place.label}s"
+
+
+def place_in_words(label: str, name: str) -> str:
+    if label == "model":
+        name = name.removeprefix(f"{DIRECT}:")  # that is no upstream
+    return f"turns that name no {label}" if name == UNKNOWN else f"{label} {name}"
+
+
+_ADVICE = {
+    Advice.NOTHING_NEEDED: ("Nothing needs changing.", Tone.GOOD),
+    Advice.NO_CAUSE_FOUND: ("No one cause stands out. Look at the worst calls.", Tone.WARNING),
+    Advice.NOT_KNOWN: ("Not known, until some turns can be judged.", Tone.NEUTRAL),
+}
+
+
+def say_first_change(change: FirstChange) -> Said:
+    question, finding = "What should be changed first?", change.finding
+    if not finding:
+        return Said(question, *_ADVICE[change.advice], [])
+    details = [gain_of(finding), f"What to do: {finding.cure}"]
+    return Said(question, f"{finding.title}.", Tone.WARNING, list(filter(None, details)))
+
+
+def gain_of(finding: Finding) -> str:
+    """What its cure is worth."""
+    now, after = finding.on_time_now, finding.on_time_after
+    if finding.size_unknown:
+        return "These records cannot show what fixing it would gain."
+    if now is None:
+        return ""
+    lost = plural(finding.lost_turns, "more turn")
+    if after is None:
+        return f"If this is fixed, {lost} would get an answer."
+    if whole_percent(after) != whole_percent(now):
+        return f"If this is fixed, turns on time would go from {whole_percent(now)} to about {whole_percent(after)}."
+    gain = f"{lost} would get an answer" if finding.lost_turns else "callers would wait less"
+    if finding.estimated_saving_ms and not finding.lost_turns:
+        gain = f"those waits would be about {duration(finding.estimated_saving_ms)} shorter"
+    return f"If only this is fixed, {gain}, but turns on time would stay at {whole_percent(now)}."
