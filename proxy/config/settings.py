@@ -20,6 +20,7 @@ ONLY_UPSTREAM = "default"  # the name that --upstream URL gives, whatever the pr
 OWN_PATHS = frozenset({"v1", "metrics", "healthz", "readyz", "ui", "favicon.ico"})
 # `probe` and `replay` pass over these, so that they run without the deployment's secrets.
 ONLY_FOR_SERVING = "listen admin_listen client_keys allowed_hosts page_password records capture otlp history".split()
+_PLAIN_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 PRIVATE_ADMIN = Address("127.0.0.1", 9464)
 
 # Close enough that histogram_quantile is within 3.4% on log-normal latencies.
@@ -103,6 +104,12 @@ def name(text: str) -> str:
     return text
 
 
+def shadow_name(text: str) -> str:
+    if not re.fullmatch(_PLAIN_NAME, text):
+        raise ValueError("goes into commands and links: use only letters, digits, '_', '.' and '-'")
+    return text
+
+
 def path(text: str) -> Path:
     if not text or "\0" in text:
         raise ValueError("must be a path")
@@ -151,6 +158,20 @@ class Backup(Struct, frozen=True):
                 raise Conflict("cannot be set here; the backup streams, and has its own model key", "set", field)
 
 
+class Shadow(Struct, frozen=True):
+    name: Annotated[str, shadow_name]
+    for_model: Name | None = None
+    upstream: Name | None = None
+    model: Name | None = None
+    set: dict[str, Any] = {}
+    share: Share = 0.1
+
+    def __post_init__(self) -> None:
+        for field in ("model", "stream"):
+            if field in self.set:
+                raise Conflict("cannot be set here; the shadow streams, and has its own model key", "set", field)
+
+
 class Upstream(Struct, frozen=True):
     base_url: BaseUrl
     api_key: Secret | None = None
@@ -161,10 +182,17 @@ class Upstream(Struct, frozen=True):
     warm_connections: Whole = 0
     turn_budget: Duration | None = None
     voice_budget: Duration | None = None
+    shadow: Shadow | None = None
 
     def __post_init__(self) -> None:
         if self.warm_connections > 64:
             raise Conflict("must be at most 64", "warm_connections")
+
+    @property
+    def second_models(self) -> dict[str, Backup | Shadow]:
+        """Those that are also sent its requests, by their keys in the config."""
+        both: dict[str, Backup | Shadow | None] = {"backup": self.backup, "shadow": self.shadow}
+        return {role: second for role, second in both.items() if second}
 
     @property
     def shown_url(self) -> str:
@@ -289,13 +317,20 @@ class Config(Struct, frozen=True):
         for key, upstream in self.upstreams.items():
             if key in OWN_PATHS:
                 raise Conflict("is one of the proxy's own paths: choose another name", "upstreams", key)
-            if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", key):
+            if not re.fullmatch(_PLAIN_NAME, key):
                 raise Conflict("goes into URLs: use only letters, digits, '_', '.' and '-'", "upstreams", key)
-            if upstream.backup and (upstream.backup.upstream or key) not in self.upstreams:
-                problem = f"is not an upstream: choose from {', '.join(self.upstreams)}"
-                raise Conflict(problem, "upstreams", key, "backup", "upstream")
+            for role, second in upstream.second_models.items():
+                if (second.upstream or key) not in self.upstreams:
+                    problem = f"is not an upstream: choose from {', '.join(self.upstreams)}"
+                    raise Conflict(problem, "upstreams", key, role, "upstream")
         for target in self.prices:
             self._check_priced(target)
+        owners: dict[str, str] = {}
+        for key, shadow in self.shadows.items():
+            if (owner := owners.setdefault(shadow.name, key)) != key:
+                raise Conflict(
+                    f"is the name of {owner}'s shadow too: choose another", "upstreams", key, "shadow", "name"
+                )
         edges = self.buckets
         if edges is not None and not (0 < len(edges) <= 100 and list(edges) == sorted(set(edges))):
             raise Conflict("must be 1 to 100 durations, in rising order", "buckets")
@@ -309,6 +344,11 @@ class Config(Struct, frozen=True):
     @property
     def admin_address(self) -> Address | None:
         return self.admin_listen or (PRIVATE_ADMIN if self.client_keys else None)
+
+    @property
+    def shadows(self) -> dict[str, Shadow]:
+        """By the upstream whose requests they copy."""
+        return {key: upstream.shadow for key, upstream in self.upstreams.items() if upstream.shadow}
 
     def budget_for(self, upstream: str) -> float:
         return self.upstreams[upstream].budget or self.budget
@@ -331,11 +371,40 @@ class Config(Struct, frozen=True):
             raise Conflict("must differ from listen", "admin_listen")
 
     def warnings(self) -> list[str]:
-        return [
-            f"{key}'s backup, {other}, has no api_key. Agents' keys never go to another upstream, "
+        no_key = [
+            f"{key}'s {role}, {other}, has no api_key. Agents' keys never go to another upstream, "
             "so it will be asked without one."
             for key, upstream in self.upstreams.items()
-            if upstream.backup
-            and (other := upstream.backup.upstream or key) != key
-            and not self.upstreams[other].api_key
+            for role, second in upstream.second_models.items()
+            if (other := second.upstream or key) != key and not self.upstreams[other].api_key
         ]
+        shared = [
+            f"The shadow {shadow.name} asks the same provider as {users}, so it may use up their rate limit. "
+            "It pauses for a minute after any 429 there."
+            for key, shadow in self.shadows.items()
+            if (users := self._who_shares(key, shadow))
+        ]
+        return no_key + shared
+
+    def shadow_notices(self) -> list[str]:
+        """What each shadow does, and where callers' words go because of it."""
+        notices = []
+        for key, shadow in self.shadows.items():
+            own, other = self.upstreams[key], self.upstreams[shadow.upstream or key]
+            calls = f"{shadow.share * 100:g}% of the calls to {key}" + (
+                f":{shadow.for_model}" if shadow.for_model else ""
+            )
+            candidate = (shadow.upstream or key) + (f":{shadow.model}" if shadow.model else "")
+            notice = f"{shadow.name} also sends {calls} to {candidate}, unheard."
+            if other.shown_url != own.shown_url:
+                notice += f" Callers' words will reach a second provider, {other.authority}."
+            notices.append(notice)
+        return notices
+
+    def _who_shares(self, key: str, shadow: Shadow) -> str:
+        users = {f"{key}'s real calls": key}
+        for name, upstream in self.upstreams.items():
+            if upstream.backup:
+                users[f"{name}'s backup"] = upstream.backup.upstream or name
+        url = self.upstreams[shadow.upstream or key].shown_url
+        return " and ".join(user for user, name in users.items() if self.upstreams[name].shown_url == url)

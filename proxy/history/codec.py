@@ -13,12 +13,15 @@ from proxy.lenient import ANY, decode, dig
 from proxy.model.dialogue import Dialogue
 from proxy.model.enums import FindingCode
 from proxy.model.record import Record
+from proxy.model.shadow import EVENT as SHADOW_EVENT
+from proxy.model.shadow import ShadowRecord
 from proxy.model.timing import TurnTiming
 
 Entry = Record | TurnTiming
 
 RECORD = msgspec.json.Decoder(Record, strict=False)  # a trip through pandas turns 5 into 5.0
 TIMING = msgspec.json.Decoder(TurnTiming, strict=False)
+SHADOW = msgspec.json.Decoder(ShadowRecord, strict=False)
 _WINDOW, _MEMORY_LEVEL = 13, 5  # small, since setting up costs more than deflating one line
 
 
@@ -39,8 +42,14 @@ def unpack(body: bytes, dictionary: bytes) -> bytes:
 
 
 def read_entry(line: bytes) -> Entry | None:
+    """None for a shadow's record too, which is in no figure about callers."""
+    found = read_line(line)
+    return None if isinstance(found, ShadowRecord) else found
+
+
+def read_line(line: bytes) -> Entry | ShadowRecord | None:
     if entry := decode(line, RECORD) or decode(line, TIMING):
-        return entry
+        return decode(line, SHADOW) if entry.event == SHADOW_EVENT else entry
     fields: Any = decode(line, ANY)
     if isinstance(found := dig(fields, "findings"), list):  # a later release may know more of them
         line = msgspec.json.encode(fields | {"findings": [code for code in found if code in list(FindingCode)]})

@@ -171,3 +171,19 @@ class TimingResult(StrEnum):
     UNKNOWN_CALL = auto()
     REPEATED = auto()
     REFUSED = auto()
+
+
+class ShadowResult(StrEnum):
+    """What came of a request that was chosen for a shadow."""
+
+    SENT = auto()
+    # Skipped: it must not, or cannot, go to a second model.
+    NOT_STREAMED = auto()
+    SOCKET = auto()
+    CANNOT_COPY = auto()  # it leans on something that its provider holds, or its body is signed
+    PROVIDER_TOOLS = auto()
+    TOO_LARGE = auto()
+    # Dropped, to protect real calls.
+    BUSY = auto()  # the proxy was
+    TOO_MANY = auto()  # shadows were running
+    RATE_LIMITED = auto()

@@ -20,6 +20,7 @@ from proxy.model.enums import (
     Markup,
     Outcome,
     PrefixChange,
+    ShadowResult,
 )
 
 VERSION = 1
@@ -153,6 +154,9 @@ class Measurement(Struct, frozen=True, kw_only=True, gc=False):
     provider_tools: tuple[ProviderTool, ...] = ()
     backup: BackupReason | None = None
     attempts: tuple[AttemptRecord, ...] = ()
+    shadow: str | None = None  # its name, if the request was chosen for one
+    shadow_result: ShadowResult | None = None
+    tool_argument_hashes: tuple[str, ...] = ()  # only with a shadow, and under a key that only the two shared
     simulated: bool = False
 
     @property

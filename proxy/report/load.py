@@ -17,25 +17,27 @@ import msgspec
 from msgspec.structs import replace
 
 from proxy.config.settings import DatabaseUrl
-from proxy.history.codec import RECORD, TIMING, Entry, read_entry
+from proxy.history.codec import RECORD, TIMING, Entry, read_line
 from proxy.history.database import Access, HistoryError
 from proxy.history.sqlite import is_sqlite
 from proxy.history.store import Store
 from proxy.lenient import UNREADABLE, UTF16_BOMS, decode
-from proxy.model.record import VERSION, Record, timestamp
+from proxy.model.record import VERSION, Measurement, timestamp
+from proxy.model.shadow import EVENT as SHADOW_EVENT
+from proxy.model.shadow import ShadowRecord
 from proxy.model.timing import EVENT
 from proxy.problems import BadInput
 from proxy.report.finder import RecordFinder
 from proxy.sinks.capture import SUFFIX, Captured
 
-Timed = TypeVar("Timed", bound=Entry)
+Timed = TypeVar("Timed", bound=Entry | ShadowRecord)
 
 MAX_LINE = 64 * 2**20
 _BUFFER = 2**18  # the default holds only four records
 _CAPTURED = msgspec.json.Decoder(Captured)
 _A_YEAR = 365 * 86_400_000  # ms
 _NEWER, _OTHER = "from a newer firstword", "other or cut lines"
-_OPENING = re.compile(rb'event\\*"\s*:\s*\\*"(?:request|%s)' % EVENT.encode())
+_OPENING = re.compile(rb'event\\*"\s*:\s*\\*"(?:request|%s|%s)' % (EVENT.encode(), SHADOW_EVENT.encode()))
 _ONLY_FRAMING = b" \t\r\n[]," + codecs.BOM_UTF8
 
 
@@ -63,6 +65,7 @@ class Loader:
     def __init__(self, paths: Iterable[Path | DatabaseUrl]) -> None:
         self.skipped: Counter[str] = Counter()
         self.advance: Callable[[int], None] = lambda size: None
+        self.on_shadow: Callable[[ShadowRecord], None] = lambda shadow: None  # `records` gives them only to this
         places = list(paths)
         self.files = [file for path in places if isinstance(path, Path) for file in _files(path)]
         self.urls = [url for url in places if isinstance(url, DatabaseUrl)]
@@ -82,8 +85,11 @@ class Loader:
             for record in self._entries_in(place, about):
                 if (key := hash((record.id, record.time))) in seen:
                     self.skipped["repeated"] += 1
+                    continue
+                seen.add(key)
+                if isinstance(record, ShadowRecord):
+                    self.on_shadow(record)
                 else:
-                    seen.add(key)
                     yield record
 
     def captured(self, file: Path) -> Iterator[Captured]:
@@ -126,36 +132,37 @@ class Loader:
         except OSError as error:
             raise BadInput(f"cannot read {file}: {error.strerror or error}") from None
 
-    def _entries_in(self, place: Path | DatabaseUrl, about: str | None) -> Iterator[Entry]:
+    def _entries_in(self, place: Path | DatabaseUrl, about: str | None) -> Iterator[Entry | ShadowRecord]:
         if isinstance(place, Path) and is_capture(place):
             return (each.record for each in self.captured(place))
         if isinstance(place, DatabaseUrl) or is_sqlite(place):
             return self._records_in(_history_lines(place, about))
         return self._records_in(self.lines(place))
 
-    def _records_in(self, lines: Iterable[bytes]) -> Iterator[Entry]:
+    def _records_in(self, lines: Iterable[bytes]) -> Iterator[Entry | ShadowRecord]:
         finder, piece = RecordFinder(), _Piece()
         for line in lines:
             try:
-                records: list[Entry | None] = [RECORD.decode(line)]
+                record = RECORD.decode(line)
+                records = [read_line(line) if record.event == SHADOW_EVENT else record]
             except UNREADABLE:
                 records = [timing] if EVENT.encode() in line and (timing := decode(line, TIMING)) else []
             if finder.is_within_object and (records or line.startswith(b"{")):
                 finder.give_up()
                 self._skip(_OTHER, piece.close())
             if not records:
-                records = list(map(read_entry, finder.feed(line)))
+                records = list(map(read_line, finder.feed(line)))
                 piece.add(line, len(records))
                 if not finder.is_within_object:
                     self._skip(_OTHER, piece.close())
             yield from self._known(records)
         self._skip(_OTHER, piece.close())
 
-    def _known(self, records: Iterable[Entry | None]) -> Iterator[Entry]:
+    def _known(self, records: Iterable[Entry | ShadowRecord | None]) -> Iterator[Entry | ShadowRecord]:
         for record in records:
             if (
                 record
-                and record.event in ("request", EVENT)
+                and record.event in ("request", EVENT, SHADOW_EVENT)
                 and record.v == VERSION
                 and _is_possible(record)
                 and (timed := _in_utc(record))
@@ -189,8 +196,8 @@ def _files(path: Path) -> list[Path]:
     return [path]
 
 
-def _is_possible(entry: Entry) -> bool:
-    if isinstance(entry, Record):
+def _is_possible(entry: Entry | ShadowRecord) -> bool:
+    if isinstance(entry, Measurement):
         return abs(entry.duration_ms) + abs(entry.first_heard_ms or 0) + abs(entry.first_answer_ms or 0) < _A_YEAR
     return abs(entry.over_ms) < _A_YEAR
 
