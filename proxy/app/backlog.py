@@ -5,6 +5,7 @@ from collections import deque
 from itertools import islice
 
 from proxy.model.facts import Facts
+from proxy.model.shadow import ShadowRecord
 from proxy.model.timing import TurnTiming
 
 MAX_BODY_BYTES = 96 * 2**20
@@ -25,10 +26,9 @@ class Backlog:
     def size(self) -> int:
         return self._record_bytes + self._body_bytes
 
-    def add(self, facts: Facts | TurnTiming) -> None:
-        if self._record_bytes >= MAX_RECORD_BYTES / (
-            1 if isinstance(facts, Facts) else 2
-        ):  # a flood of timings leaves room
+    def add(self, facts: Facts | TurnTiming | ShadowRecord) -> None:
+        room = MAX_RECORD_BYTES if isinstance(facts, Facts) else MAX_RECORD_BYTES / 2  # real requests come first
+        if self._record_bytes >= room:
             self.records_dropped += 1
             return
         record, bodies = pickle.dumps(facts._replace(bodies=None) if isinstance(facts, Facts) else facts), b""

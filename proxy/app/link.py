@@ -32,6 +32,7 @@ from proxy.app.messages import (
 from proxy.log import Throttle, log
 from proxy.model.facts import Facts
 from proxy.model.health import Health
+from proxy.model.shadow import ShadowRecord
 from proxy.model.timing import TurnTiming
 
 HUNG_AFTER = 15.0  # seconds without progress
@@ -87,7 +88,7 @@ class RecorderLink:
         self._task = self._task or asyncio.create_task(self._keep_running())
         self._wake()
 
-    def emit(self, facts: Facts | TurnTiming) -> None:
+    def emit(self, facts: Facts | TurnTiming | ShadowRecord) -> None:
         self.backlog.add(facts)
         self._work.set()
 

@@ -1,7 +1,7 @@
 """What the two processes say to each other, over a socket that only they hold.
 
-Each message is a pickle. To the recorder go `Configure`, `Facts` or a `TurnTiming` followed by `Bodies` or None,
-`Sync`, `Tick` and `PageRequest`. It answers `Sync` with `Done`,
+Each message is a pickle. To the recorder go `Configure`, `Facts`, a `TurnTiming` or a `ShadowRecord` followed by
+`Bodies` or None, `Sync`, `Tick` and `PageRequest`. It answers `Sync` with `Done`,
 and `PageRequest` with `PagePiece`s and then a `PageEnd`. It says `Working` during long work, and `Closed` last.
 """
 

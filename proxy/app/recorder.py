@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from proxy.app.memory import return_free_memory
 from proxy.app.messages import (
@@ -27,8 +27,10 @@ from proxy.app.messages import (
     framed,
 )
 from proxy.log import MeasuringFaults, describe, log
+from proxy.model.enums import ShadowResult
 from proxy.model.facts import Facts
-from proxy.model.record import Record
+from proxy.model.record import Record, call_named_after
+from proxy.model.shadow import Pair, ShadowRecord
 from proxy.model.timing import TurnTiming
 from proxy.prices import Measured, priced
 from proxy.sinks.background import Background
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
     from proxy.sinks.traces import Traces
     from proxy.web.site import Site
 
+_MAX_SHADOWED = 1000
 _TRIM_EVERY = 10_000  # ms
 _PIECE = 64 * 1024  # so that the relay never handles much at once
 
@@ -52,6 +55,7 @@ class Recorder:
     def __init__(self, settings: Configure) -> None:
         self._faults = MeasuringFaults()
         self._auditor = Auditor()
+        self._shadowed: dict[str, Record] = {}  # those whose shadow's record is yet to come
         self._trim_at = 0.0
         self._judging = threading.Lock()  # a page's thread asks the auditor which turns are unsettled
         self._metrics = Metrics(settings.config, settings.relay_pid)
@@ -81,10 +85,25 @@ class Recorder:
             self._log.write(record)
             self._history.put(record)
             self._metrics.observe(record, facts.label_set)
+            if record.shadow:
+                self._await_shadow(record)
             if self._capture and facts.bodies:
                 self._capture.put(record, facts.bodies)
         except Exception as error:
             self._faults.add("record", facts.measurement.id, error)
+
+    def take_shadow(self, shadow: ShadowRecord) -> None:
+        """It takes its call from its real request, since only the recorder can tell that of one that names none."""
+        try:
+            real = self._shadowed.pop(shadow.shadow_of, None)
+            call_id = real.call_id if real else shadow.call_id
+            shadow = replace(self._priced(shadow), call_id=call_id or call_named_after(shadow.shadow_of))
+            self._log.write(shadow)
+            self._history.put(shadow)
+            if real:
+                self._metrics.shadows.observe(Pair(real, shadow))
+        except Exception as error:
+            self._faults.add("shadow", shadow.id, error)
 
     def take_timing(self, timing: TurnTiming) -> None:
         try:
@@ -154,6 +173,13 @@ class Recorder:
         with self._judging:
             return self._auditor.calls.unsettled()
 
+    def _await_shadow(self, record: Record) -> None:
+        self._metrics.shadows.observe_choice(record)
+        if record.shadow_result is ShadowResult.SENT:
+            self._shadowed[record.id] = record
+        if len(self._shadowed) > _MAX_SHADOWED:  # the oldest one's shadow was lost on the way
+            del self._shadowed[next(iter(self._shadowed))]
+
     def _priced(self, measurement: Measured) -> Measured:
         try:
             return priced(measurement, self._config)
@@ -200,6 +226,8 @@ def serve(link: socket.socket) -> None:
                         recorder.take(facts._replace(bodies=pickle.load(incoming)))
                     case TurnTiming() as timing:
                         recorder.take_timing(timing)
+                    case ShadowRecord() as shadow:
+                        recorder.take_shadow(shadow)
                     case Sync():
                         send(recorder.sync())
                     case Tick() as tick:

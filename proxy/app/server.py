@@ -59,7 +59,7 @@ class Server:
         start_recorder: Callable[[socket.socket], Child] = start_process,
     ) -> None:
         self.recorder = RecorderLink(start_recorder, self._health, lambda: Tick(time() * 1000, self.relay.still_open()))
-        self.relay = Relay(config, self.recorder.emit, simulated=simulated)
+        self.relay = Relay(config, self.recorder.emit, self.recorder.emit, simulated=simulated)
         self.hurry = asyncio.Event()  # set it to cut draining short
         self._agents = Listener(
             partial(self._respond, relays=True, has_pages=not config.admin_address), self.relay.lag.waited
@@ -120,6 +120,11 @@ class Server:
         self._apply(msgspec.structs.replace(config, **{key: getattr(old, key) for key in _NEEDS_RESTART}))
         self._reloads["ok"] += 1
         log.info("config reloaded")
+        if (config.shadow_notices(), config.warnings()) != (old.shadow_notices(), old.warnings()):
+            for notice in config.shadow_notices():
+                log.info(f"the shadow {notice}")
+            for warning in config.warnings():
+                log.warning(warning)
 
     def _apply(self, config: Config) -> None:
         self.relay.backups.forget_changed(self.relay.config, config)
@@ -174,7 +179,10 @@ class Server:
             in_flight=relay.admission.in_flight,
             buffered_bytes=relay.admission.buffered_bytes,
             tasks=len(asyncio.all_tasks()),
-            connections={"agent": len(self._agents.connections), "upstream": relay.pools.open},
+            connections={
+                "agent": len(self._agents.connections),
+                "upstream": relay.pools.open + relay.shadows.pools.open,
+            },
             lag_counts=relay.lag.counts,
             lag_seconds=relay.lag.seconds,
             reloads=self._reloads,
@@ -212,6 +220,7 @@ class Server:
         await self._agents.close()
         await self._operators.close()
         self._early_refusals.record()
+        await self.relay.shadows.close()
         await self.relay.pools.close()
         await self.recorder.close()
 

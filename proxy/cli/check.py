@@ -16,5 +16,7 @@ def check(file: Path | None) -> None:
     click.echo(f"{file or DEFAULT_CONFIG} is valid. It listens on {config.listen}.")
     for name, upstream in config.upstreams.items():
         click.echo(f"  {name}: {upstream.shown_url}, budget {config.budget_for(name) * 1000:g} ms")
+    for notice in config.shadow_notices():
+        click.echo(f"Shadow: {notice}")
     for warning in config.warnings():
         click.echo(f"Warning: {warning}", err=True)

@@ -56,6 +56,7 @@ def announce(server: Server) -> None:
         f"History:    {config.history.place or 'in memory, and not kept after exit; --history FILE keeps it'}",
         f"Records:    {config.records or 'standard output'}",
         *([f"Capture:    {config.capture.dir} (it holds callers' words)"] if config.capture else []),
+        *(f"Shadow:     {notice}" for notice in config.shadow_notices()),
         *(f"Warning: {warning}" for warning in config.warnings()),
     ]
     click.echo("\n".join(lines), err=True)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import msgspec
+
 from proxy.lenient import ANY, decode, objects
 from proxy.prompt.composer import Composer
 from proxy.prompt.conversation import Conversation
@@ -16,6 +18,7 @@ from proxy.watch.timeline import Timeline
 from proxy.watch.watcher import JsonBody, Reader, Watcher
 
 MAX_AUDITED = 4 * 2**20  # bytes of a request
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 class RequestSummary(NamedTuple):
@@ -55,6 +58,8 @@ class WireFormat:
     conversation: Callable[[dict[str, Any]], Conversation] | None = None
     prompt_fields: tuple[str, ...] = ()  # the top-level fields that `conversation` reads
     names_stored_things: re.Pattern[bytes] | None = None  # finds files and the like, which only one provider has
+    provider_tool_fields: tuple[str, ...] = ()  # top-level fields that have the provider search, or run something
+    is_agents_tool: Callable[[dict[str, Any]], bool] = lambda tool: tool.get("type") in (None, "function", "custom")
     recognises: Callable[[dict[str, Any]], bool] = lambda request: False  # for a body that comes without its path
     # A path and a body for another model, with some fields set. The body is None if it cannot be changed.
     retarget: Callable[[str, bytes, str | None, Mapping[str, Any]], tuple[str, bytes | None]] = model_in_body
@@ -72,6 +77,14 @@ class WireFormat:
             return None
         request = decode(body, ANY)
         return self.conversation(request) if isinstance(request, dict) else None
+
+    def has_provider_tools(self, body: bytes) -> bool:
+        """Whether it offers a tool that the provider would run itself. A kind that is not known counts as one."""
+        fields = decode(body, _FIELDS) or {}
+        if any(bytes(fields.get(name, b"null")) != b"null" for name in self.provider_tool_fields):
+            return True
+        tools = decode(bytes(fields.get("tools", b"[]")), ANY)
+        return not all(map(self.is_agents_tool, objects(tools if isinstance(tools, list) else [tools])))
 
     def hazards_in(self, body: bytes, host: str, model: str | None, fields: Mapping[str, Any]) -> list[Hazard]:
         """What that model is likely to refuse in a request that was written for another, even with `fields` set."""

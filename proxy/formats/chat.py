@@ -16,6 +16,7 @@ from proxy.prompt.composer import Body, Composer, gathered, gathered_blocks, mes
 from proxy.prompt.conversation import Conversation, Part, conversation_of, said, tool_call, tool_result
 from proxy.prompt.hazards import Hazard, setting
 from proxy.prompt.repair import Fields, RepairSites, Site
+from proxy.watch.billing import openai_billing
 from proxy.watch.finishes import finishes, judge_finish
 from proxy.watch.speech import seconds_of_audio
 from proxy.watch.timeline import Timeline, Usage
@@ -73,6 +74,7 @@ class _Chunk(Struct, gc=False):
     error: Any = None
     code: Any = None
     usage: Any = None
+    service_tier: Any = None
     x_groq: Any = None
     time_info: Any = None
     timings: Any = None
@@ -154,7 +156,7 @@ class ChatReader:
             if choice.finish_reason:
                 self._finish(choice.finish_reason)
             if choice.usage:
-                self._usage(choice.usage)
+                self._usage(choice.usage, chunk.service_tier)
         if chunk.usage or chunk.x_groq or chunk.time_info or chunk.timings:
             self._figures(chunk)
 
@@ -214,13 +216,17 @@ class ChatReader:
         starts_again = self._call_is_closed and (arguments.startswith("{") or not (arguments or "index" in marks))
         return starts_again or ("index" not in marks and marks["name"] != self._call["name"])
 
-    def _usage(self, usage: Any) -> None:
+    def _usage(self, usage: Any, tier: Any) -> None:
         prompt, completion, total = (count(dig(usage, f"{kind}_tokens")) for kind in ("prompt", "completion", "total"))
         # Gemini gives its reasoning only in the total. xAI names it, and leaves it out of the completion too.
         apart = total - prompt - completion if total and prompt and completion is not None else 0
         cached, reasoning = (count(*(dig(usage, *place) for place in places)) for places in (_CACHED, _REASONING))
         reasoning = apart if reasoning is None and apart > 0 else reasoning
-        self._timeline.report(Usage(prompt, cached, completion, reasoning), reasoning_apart=0 < apart == reasoning)
+        given, made = dig(usage, "prompt_tokens_details"), dig(usage, "completion_tokens_details")
+        billing = openai_billing(usage, given, made, tier)
+        self._timeline.report(
+            Usage(prompt, cached, completion, reasoning), billing, reasoning_apart=0 < apart == reasoning
+        )
 
     def _figures(self, chunk: _Chunk) -> None:
         timeline = self._timeline
@@ -228,7 +234,7 @@ class ChatReader:
             timeline.fail(error)
         timeline.identify(request_id=dig(chunk.x_groq, "id"))
         usage = chunk.usage or dig(chunk.x_groq, "usage")
-        self._usage(usage)
+        self._usage(usage, chunk.service_tier)
         if timeline.usage.cached is None:
             timeline.report(Usage(cached=count(dig(chunk.timings, "cache_n"))))
         queue = dig(chunk.time_info or usage, "queue_time")
@@ -373,6 +379,7 @@ FORMAT = WireFormat(
     repair_sites=RepairSites(lambda request: request["messages"].items(), _sites),
     conversation=_conversation,
     prompt_fields=("tools", "functions", "messages"),
+    provider_tool_fields=("web_search_options", "search_parameters", "plugins", "data_sources", "compound_custom"),
     names_stored_things=re.compile(rb'"(?:file_id|vector_store_ids|encrypted_content|cached_content)"'),
     recognises=_recognises,
     composer=_COMPOSER,

@@ -16,6 +16,7 @@ from proxy.prompt.conversation import Conversation, Kind, Part, conversation_of,
 from proxy.prompt.hazards import Hazard
 from proxy.prompt.repair import Fields, RepairSites, Site
 from proxy.prompt.spans import with_fields
+from proxy.watch.billing import billing_of
 from proxy.watch.finishes import finishes, judge_finish
 from proxy.watch.speech import seconds_of_audio
 from proxy.watch.timeline import Timeline, Usage
@@ -117,6 +118,21 @@ def _sites(content: Fields) -> Iterator[Site]:
             yield from part[name].fields()["args"].strings_within(EscapePlace.TOOL_ARGUMENTS)
 
 
+def _read_usage(timeline: Timeline, usage: Any) -> None:
+    def audio(details: str) -> Any:
+        parts = objects(dig(usage, f"{details}TokensDetails"))
+        return next((part.get("tokenCount") for part in parts if part.get("modality") == "AUDIO"), None)
+
+    names = ("prompt", "cachedContent", "candidates", "thoughts")
+    billing = billing_of(
+        dig(usage, "serviceTier"),
+        audio_prompt_tokens=audio("prompt"),
+        audio_cached_tokens=audio("cache"),
+        audio_completion_tokens=audio("candidates"),
+    )
+    timeline.report(Usage(*(count(dig(usage, f"{name}TokenCount")) for name in names)), billing, reasoning_apart=True)
+
+
 class GeminiReader:
     __slots__ = ("_timeline",)
 
@@ -133,8 +149,7 @@ class GeminiReader:
         timeline = self._timeline
         timeline.identify(model=chunk.get("modelVersion"), response_id=chunk.get("responseId"))
         if usage := chunk.get("usageMetadata"):
-            names = ("prompt", "cachedContent", "candidates", "thoughts")
-            timeline.report(Usage(*(count(dig(usage, f"{name}TokenCount")) for name in names)), reasoning_apart=True)
+            _read_usage(timeline, usage)
         if error := chunk.get("error"):
             timeline.fail(error)
         if blocked := dig(chunk, "promptFeedback", "blockReason"):
@@ -271,6 +286,9 @@ FORMAT = WireFormat(
     repair_sites=RepairSites(lambda request: request["contents"].items(), _sites),
     conversation=_conversation,
     prompt_fields=("tools", "systemInstruction", "system_instruction", "contents"),
+    is_agents_tool=lambda tool: all(
+        _snake_case(kind) == "function_declarations" for kind in tool if tool[kind] is not None
+    ),
     names_stored_things=re.compile(rb'"(?:fileData|file_data|fileSearch|file_search)"'),
     recognises=lambda request: bool(request.get("contents")),
     retarget=_retarget,

@@ -14,6 +14,7 @@ from proxy.prompt.conversation import Conversation, Part, conversation_of, said,
 from proxy.prompt.hazards import Hazard, setting
 from proxy.prompt.repair import Fields, RepairSites, Site
 from proxy.prompt.spans import with_fields
+from proxy.watch.billing import billing_of
 from proxy.watch.finishes import finishes, judge_finish
 from proxy.watch.timeline import Timeline, Usage
 
@@ -77,12 +78,12 @@ def _sites(message: Fields) -> Iterator[Site]:
 
 
 class MessagesReader:
-    __slots__ = ("_in_tool_use", "_prompt", "_timeline")
+    __slots__ = ("_in_tool_use", "_timeline", "_usage")
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
         self._in_tool_use = False
-        self._prompt: dict[str, int] = {}
+        self._usage: dict[str, Any] = {}
 
     def event(self, data: bytes) -> None:
         timeline, event = self._timeline, decode(data, ANY)
@@ -120,7 +121,7 @@ class MessagesReader:
         self._in_tool_use = kind == "tool_use"
         if self._in_tool_use:
             self._timeline.tool_call(block.get("name"))
-            if block.get("input") and self._timeline.keep_words:
+            if block.get("input"):
                 self._timeline.tool_arguments(msgspec.json.encode(block["input"]).decode())
         elif kind in ("thinking", "redacted_thinking"):
             self._timeline.reasoning()
@@ -142,13 +143,26 @@ class MessagesReader:
     def _figures(self, holder: Any) -> None:
         timeline, usage = self._timeline, dig(holder, "usage")
         timeline.identify(model=dig(holder, "model"), response_id=dig(holder, "id"))
-        for part in _PROMPT_PARTS:
-            if (tokens := count(dig(usage, part))) is not None:
-                self._prompt[part] = tokens
-        # Anthropic counts cached tokens apart. Here they are part of the prompt, as everywhere else.
-        prompt = sum(self._prompt.values()) if self._prompt else None
-        completion, reasoning = dig(usage, "output_tokens"), dig(usage, "output_tokens_details", "thinking_tokens")
-        timeline.report(Usage(prompt, self._prompt.get("cache_read_input_tokens"), count(completion), count(reasoning)))
+        if isinstance(usage, dict):  # the last event repeats only some of what the first gave
+            self._usage |= {key: value for key, value in usage.items() if value is not None}
+            _read_usage(timeline, self._usage)
+
+
+def _read_usage(timeline: Timeline, usage: dict[str, Any]) -> None:
+    # Anthropic counts cached tokens apart. Here they are part of the prompt, as everywhere else.
+    parts = [tokens for part in _PROMPT_PARTS if (tokens := count(usage.get(part))) is not None]
+    billing = billing_of(
+        "fast" if usage.get("speed") == "fast" else usage.get("service_tier"),
+        cache_write_tokens=usage.get("cache_creation_input_tokens"),
+        cache_write_1h_tokens=dig(usage, "cache_creation", "ephemeral_1h_input_tokens"),
+    )
+    counts = Usage(
+        prompt=sum(parts) if parts else None,
+        cached=count(usage.get("cache_read_input_tokens")),
+        completion=count(usage.get("output_tokens")),
+        reasoning=count(dig(usage, "output_tokens_details", "thinking_tokens")),
+    )
+    timeline.report(counts, billing)
 
 
 def _opening(system: str, words: str) -> Body:
@@ -230,6 +244,7 @@ FORMAT = WireFormat(
     repair_sites=RepairSites(lambda request: request["messages"].items(), _sites),
     conversation=_conversation,
     prompt_fields=("tools", "system", "messages"),
+    provider_tool_fields=("mcp_servers",),
     names_stored_things=re.compile(rb'"(?:file_id|encrypted_content)"'),
     recognises=_recognises,
     composer=_COMPOSER,

@@ -16,6 +16,7 @@ from proxy.prompt.conversation import Conversation, Part, conversation_of, said,
 from proxy.prompt.hazards import Hazard, setting
 from proxy.prompt.repair import Fields, RepairSites, Site
 from proxy.prompt.spans import with_fields
+from proxy.watch.billing import openai_billing
 from proxy.watch.finishes import finishes, judge_finish
 from proxy.watch.sockets import MAX_OPEN, ResponseKeeper
 from proxy.watch.timeline import Ending, Timeline, Usage
@@ -165,19 +166,20 @@ class ResponsesReader:
         if dig(response, "error") or status == "failed":
             timeline.fail(dig(response, "error"))
         timeline.identify(model=dig(response, "model"), response_id=dig(response, "id"))
-        read_usage(timeline, usage)
+        read_usage(timeline, usage, dig(response, "service_tier"))
         reason = dig(response, "incomplete_details", "reason") or status
         judge_finish(timeline, reason, FINISHES)
         timeline.mark_end(reason)
 
 
-def read_usage(timeline: Timeline, usage: Any) -> None:
+def read_usage(timeline: Timeline, usage: Any, tier: Any = None) -> None:
     """Realtime says "token" where Responses says "tokens"."""
     given, made = (dig(usage, f"{side}_tokens_details") or dig(usage, f"{side}_token_details") for side in _SIDES)
     prompt, completion = (count(dig(usage, f"{side}_tokens")) for side in _SIDES)
     reasoning = count(dig(made, "reasoning_tokens"))
     apart = bool(reasoning and prompt and completion and dig(usage, "total_tokens") == prompt + completion + reasoning)
-    timeline.report(Usage(prompt, count(dig(given, "cached_tokens")), completion, reasoning), reasoning_apart=apart)
+    cached, billing = count(dig(given, "cached_tokens")), openai_billing(usage, given, made, tier)
+    timeline.report(Usage(prompt, cached, completion, reasoning), billing, reasoning_apart=apart)
 
 
 class _Open(NamedTuple):

@@ -84,7 +84,9 @@ def _setting(text: str) -> tuple[str, str, Any]:
 
 def with_keys(config: Config, targets: Sequence[Target], variables: Sequence[str]) -> Config:
     """Each of `variables` is NAME or UPSTREAM=NAME. A key is never offered to more than one upstream."""
-    upstreams = {target.upstream: replace(config.upstreams[target.upstream], backup=None) for target in targets}
+    upstreams = {
+        target.upstream: replace(config.upstreams[target.upstream], backup=None, shadow=None) for target in targets
+    }
     for entry in variables:
         owner, _, variable = entry.rpartition("=")
         if not owner and len(upstreams) > 1:

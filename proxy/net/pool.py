@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import urllib.request
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -32,6 +32,7 @@ class ConnectionRequest:
 
     within: float  # seconds
     must_be_new: bool = False
+    on_connected: Callable[[], object] | None = None
     reused: bool | None = None
     seconds: float | None = None
     transport: asyncio.Transport | None = None
@@ -66,6 +67,8 @@ class _Connector(aiohttp.TCPConnector):
             if not (reused and wanted.must_be_new):
                 wanted.reused, wanted.seconds = reused, None if reused else perf_counter() - began
                 wanted.transport = connection.transport
+                if wanted.on_connected:
+                    wanted.on_connected()
                 return connection
             passed_over.append(connection)
 
@@ -111,6 +114,7 @@ def _release(connections: list[Connection]) -> None:
 
 class Pool:
     def __init__(self, base_url: str) -> None:
+        self.rate_limited_at = float("-inf")  # when a request here last got a 429
         self._connector = _Connector()
         self._proxy = _egress_proxy(URL(base_url))
         self._session = self._session_with()

@@ -40,7 +40,14 @@ async def _read(response: aiohttp.ClientResponse) -> bytes:
 
 
 class Attempt:
-    def __init__(self, request: UpstreamRequest, pool: Pool, timeline: Timeline, config: Config) -> None:
+    def __init__(
+        self,
+        request: UpstreamRequest,
+        pool: Pool,
+        timeline: Timeline,
+        config: Config,
+        on_connected: Callable[[], object] | None = None,
+    ) -> None:
         self.request = request
         self.timeline = timeline
         self.began = self._heard = perf_counter()
@@ -52,6 +59,7 @@ class Attempt:
         self.resent = False
         self.error: RelayError | None = None
         self.on_progress: Callable[[], None] | None = None  # with this set, each read is watched at once
+        self._on_connected = on_connected
         self._pool = pool
         self._config = config
         timeouts = config.timeouts
@@ -91,9 +99,11 @@ class Attempt:
         except RelayError as error:
             self.end(error)
         finally:
-            # Both lead back here. A cycle would keep the body in memory until the next full collection.
-            self.on_progress = None
+            # These lead back here. A cycle would keep the body in memory until the next full collection.
+            self.on_progress = self._on_connected = None
             del self._scope
+            if self.timeline.is_rate_limited:
+                self._pool.rate_limited_at = perf_counter()
             if self.may_be_on_dead_connection and perf_counter() - self.began > _SUSPECT_AFTER:
                 self._pool.drop_idle()
             if self.response and not self.socket:
@@ -129,7 +139,7 @@ class Attempt:
 
     async def _send_once(self, *, must_be_new: bool) -> aiohttp.ClientResponse:
         request, config = self.request, self._config
-        connection = self._connection = ConnectionRequest(config.timeouts.connect, must_be_new)
+        connection = self._connection = ConnectionRequest(config.timeouts.connect, must_be_new, self._on_connected)
         try:
             if request.protocols is None:
                 return await self._pool.send(request.method, request.url, request.headers, request.body, connection)
@@ -138,6 +148,7 @@ class Attempt:
             )
             return response
         finally:
+            connection.on_connected = None
             self.timeline.connected(connection.reused, connection.seconds)
 
     async def _relay(self, response: aiohttp.ClientResponse, agent: Destination) -> None:

@@ -3,9 +3,10 @@
 import asyncio
 import json
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from time import perf_counter
+from typing import Any
 
 from proxy.config.settings import Backup, Config
 from proxy.log import Throttle, log
@@ -17,7 +18,7 @@ from proxy.relay.backup import BackupPolicy, HedgeBudget
 from proxy.relay.exchange import Exchange
 from proxy.relay.outage import Model, Standing
 from proxy.relay.race import race
-from proxy.relay.upstream import UpstreamRequest, backup_request
+from proxy.relay.upstream import UpstreamRequest, copy_for
 
 _MAX_MODELS = 100  # that are followed apart; the rest of an upstream's share one standing
 
@@ -38,7 +39,7 @@ class Backups:
 
         def next_attempt(cause: BackupCause) -> Attempt | None:
             suspect_pool = primary.may_be_on_dead_connection
-            if not (request := backup_request(primary.request, backup, exchange.config, suspect_pool=suspect_pool)):
+            if not (request := copy_for(backup, primary.request, exchange.config, suspect_pool=suspect_pool)):
                 return None
             attempt = exchange.attempt(request, self._pools)
             attempt.cause = cause
@@ -51,9 +52,9 @@ class Backups:
             """After the backup's attempt, so that no caller waits for its request to be read."""
             if primary.timeline.refused and ended is exchange.shown:
                 self._warn_of_refusal(exchange)
-            self._warn_of_status(exchange, ended)
+            warn_of_status(self._throttle, "backup", upstream, exchange, ended)
             if ended.request.route.upstream != upstream:
-                self._warn_of_hazards(upstream, ended.request, backup, exchange.config)
+                warn_of_hazards(self._throttle, "backup", upstream, ended.request, backup.set, exchange.config)
 
         policy = BackupPolicy(
             backup,
@@ -103,28 +104,32 @@ class Backups:
                 error=exchange.quoted(timeline.error),
             )
 
-    def _warn_of_status(self, exchange: Exchange, backup: Attempt) -> None:
-        """The agent never sees a backup's error, so nobody else would notice a wrong model or key."""
-        upstream, status, request = exchange.route.upstream, backup.timeline.status or 0, backup.request
-        if status >= 300 and self._throttle.allows(f"{upstream} {status}"):
-            log.warning(
-                f"the backup answered {status}; check its model, key and `set`",
-                upstream=upstream,
-                backup=f"{request.route.upstream}:{request.model}",
-                error=exchange.quoted(backup.timeline.error),
-            )
 
-    def _warn_of_hazards(self, upstream: str, request: UpstreamRequest, backup: Backup, config: Config) -> None:
-        assert request.format and isinstance(request.body, bytes)
-        host = config.upstreams[request.route.upstream].authority
-        for hazard in request.format.hazards_in(request.body, host, request.model, backup.set):
-            if self._throttle.allows(f"{upstream} {hazard.what}"):
-                advice = f"add {json.dumps(hazard.cure)} to its `set`" if hazard.cure else "`set` cannot mend that"
-                log.warning(
-                    f"the backup may refuse a request that holds {hazard.what}; {advice}",
-                    upstream=upstream,
-                    backup=f"{request.route.upstream}:{request.model}",
-                )
+def warn_of_status(throttle: Throttle, role: str, upstream: str, exchange: Exchange, attempt: Attempt) -> None:
+    """The agent never sees a backup's or a shadow's error, so nobody else would notice a wrong model or key."""
+    status, request = attempt.timeline.status or 0, attempt.request
+    if status >= 300 and throttle.allows(f"{upstream} {status}"):
+        log.warning(
+            f"the {role} answered {status}; check its model, key and `set`",
+            upstream=upstream,
+            **{role: f"{request.route.upstream}:{request.model}"},
+            error=exchange.quoted(attempt.timeline.error),
+        )
+
+
+def warn_of_hazards(
+    throttle: Throttle, role: str, upstream: str, request: UpstreamRequest, fields: Mapping[str, Any], config: Config
+) -> None:
+    assert request.format and isinstance(request.body, bytes)
+    host = config.upstreams[request.route.upstream].authority
+    for hazard in request.format.hazards_in(request.body, host, request.model, fields):
+        if throttle.allows(f"{upstream} {hazard.what}"):
+            advice = f"add {json.dumps(hazard.cure)} to its `set`" if hazard.cure else "`set` cannot mend that"
+            log.warning(
+                f"the {role} may refuse a request that holds {hazard.what}; {advice}",
+                upstream=upstream,
+                **{role: f"{request.route.upstream}:{request.model}"},
+            )
 
 
 def _log_change(upstream: str, name: str, standing: Standing, model: Model) -> None:

@@ -2,16 +2,18 @@
 
 import random
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import perf_counter
 from urllib.parse import parse_qsl
 
 from multidict import MultiDict, MultiMapping
 
-from proxy.config.settings import Backup, Config, Upstream
+from proxy.config.settings import Backup, Config, Shadow, Upstream
 from proxy.formats.base import RequestSummary, WireFormat
-from proxy.model.enums import BackupReason
+from proxy.model.enums import BackupReason, ShadowResult
 from proxy.model.facts import LabelSet
+from proxy.model.record import Measurement
 from proxy.model.text import SHORTEST_KEY, clean
 from proxy.net.errors import RelayError, without_frames
 from proxy.net.pool import Pools
@@ -59,6 +61,13 @@ class Exchange:
     decided: bool = True  # false while a race has no winner
     backup: BackupReason | None = None
     reply_began: bool = False
+
+    shadow: Shadow | None = None
+    shadow_result: ShadowResult | None = None
+    tool_key: bytes = b""  # with which it and its shadow hash their tools' arguments
+    on_connected: Callable[[], object] | None = None
+    measurement: Measurement | None = None  # kept for its shadow, once it has been emitted
+
     timeline: Timeline = field(init=False)
     _error: RelayError | None = None
     _key_ends: list[str] | None = None
@@ -85,16 +94,8 @@ class Exchange:
 
     @property
     def allowed_backup(self) -> Backup | None:
-        backup, summary = self.upstream.backup, self.summary
-        if not (backup and self.format and summary and self.stream):
-            return None
-        if summary.uses_stored_state or seals_body(self.headers):
-            return None
-        if backup.upstream in (None, self.route.upstream):
-            return backup
-        # Within a message's text the quotes would be escaped, so the pattern finds only the request's own structure.
-        stored = self.format.names_stored_things
-        return None if summary.stores_reply or (stored and stored.search(self.forwarded)) else backup
+        backup = self.upstream.backup
+        return backup if backup and self.may_also_go_to(backup.upstream) else None
 
     @property
     def error(self) -> RelayError | None:
@@ -106,6 +107,21 @@ class Exchange:
         """What the agent was sent."""
         error = self.error
         return error.status if error and error.status_is_sent and not self.reply_began else self.timeline.status
+
+    def may_also_go_to(self, upstream: str | None) -> bool:
+        """Whether a backup or a shadow there may be sent a copy. None is its own upstream."""
+        summary = self.summary
+        if not (self.format and summary and self.stream) or summary.uses_stored_state or seals_body(self.headers):
+            return False
+        if upstream in (None, self.route.upstream):
+            return True
+        # Within a message's text the quotes would be escaped, so the pattern finds only the request's own structure.
+        stored = self.format.names_stored_things
+        return not (summary.stores_reply or (stored and stored.search(self.forwarded)))
+
+    def shadow_with(self, shadow: Shadow, key: bytes) -> None:
+        self.shadow, self.tool_key = shadow, key
+        self.timeline.keep_arguments = True
 
     def label(self, name: str) -> str | None:
         """An x-firstword- header, or the same in the query."""
@@ -139,7 +155,7 @@ class Exchange:
         """A new trip upstream, timed from the agent's request."""
         timeline = self._timeline_from(self.timeline.start) if self.attempts else self.timeline
         pool = pools.of(self.config.upstreams[request.route.upstream].base_url)
-        self.attempts.append(Attempt(request, pool, timeline, self.config))
+        self.attempts.append(Attempt(request, pool, timeline, self.config, self.on_connected))
         self.shown = self.shown or self.attempts[0]
         return self.attempts[-1]
 
@@ -163,7 +179,7 @@ class Exchange:
         return keys
 
     def _timeline_from(self, start: float) -> Timeline:
-        return Timeline(start, self.config.phrase_min_chars, self.keep_words)
+        return Timeline(start, self.config.phrase_min_chars, self.keep_words, keep_arguments=bool(self.shadow))
 
 
 def _keys_in_query(query: str) -> list[str]:

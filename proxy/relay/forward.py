@@ -31,7 +31,7 @@ async def forward(relay: Relay, request: web.BaseRequest, route: Route) -> web.S
         else:
             upload = relay.admission.stream_body(request, exchange)
             outgoing.update({} if request.content_length is None else {"Content-Length": str(request.content_length)})
-        with relay.admission.place_for(request, exchange):
+        with relay.admission.place_for(request, exchange), relay.shadows.beside(exchange):
             await relay.repair(exchange)
             await relay.send(exchange, outgoing, reply, request.method, upload=upload)
     return conclude(relay, exchange, reply)

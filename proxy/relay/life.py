@@ -21,6 +21,7 @@ from proxy.config.settings import Config
 from proxy.log import MeasuringFaults, Throttle, describe, log
 from proxy.model.enums import TimingResult
 from proxy.model.facts import Facts, LabelSet, OpenRequest
+from proxy.model.shadow import ShadowRecord
 from proxy.net.errors import AgentError, Refusal, RelayError, UpstreamError, shutting_down
 from proxy.net.headers import Headers
 from proxy.net.pool import Pools
@@ -34,6 +35,7 @@ from proxy.relay.exchange import Exchange
 from proxy.relay.lag import LagMeter
 from proxy.relay.measure import facts_of, unix_time
 from proxy.relay.recent import Recent
+from proxy.relay.shadows import Shadows
 from proxy.relay.upstream import UpstreamRequest
 from proxy.steps import in_slices
 
@@ -57,7 +59,14 @@ class _Accepting:
 class Relay:
     """The phases, and the state that all requests share."""
 
-    def __init__(self, config: Config, emit: Callable[[Facts], None], *, simulated: bool = False) -> None:
+    def __init__(
+        self,
+        config: Config,
+        emit: Callable[[Facts], None],
+        emit_shadow: Callable[[ShadowRecord], None] = lambda record: None,
+        *,
+        simulated: bool = False,
+    ) -> None:
         self.config = config
         self.simulated = simulated
         self.instance: str | None = None
@@ -70,6 +79,7 @@ class Relay:
         self.timings = dict.fromkeys(TimingResult, 0)
         self.recent_calls, self.recent_timings = Recent(), Recent()
         self.faults = MeasuringFaults()
+        self.shadows = Shadows(self.pools, self.admission, self.lag, self.faults, emit_shadow)
         self.label_sets: set[LabelSet] = set()  # those that have metrics of their own
         self.draining = False
         self.listening = True
@@ -113,6 +123,7 @@ class Relay:
             self._open_to[model] += 1
             if exchange.call_id:
                 self.recent_calls.add(exchange.call_id)
+            self.shadows.choose(exchange)
 
     async def repair(self, exchange: Exchange) -> None:
         # With nothing to change, the recorder counts an HTTP request's escapes, and the caller does not wait for it.
@@ -193,6 +204,7 @@ class Relay:
         overload, was_refusing = self.admission.overload, self.admission.overload.is_refusing
         overload.observe(elapsed, pass_seconds, self.admission.in_flight)
         if overload.is_refusing and not was_refusing:
+            self.shadows.drop_all()
             log.warning("overloaded: refusing new requests to protect those in progress; add a replica")
         elif was_refusing and not overload.is_refusing:
             log.info("no longer overloaded")
@@ -229,7 +241,10 @@ class Relay:
                 self.faults.add("watch", exchange.id, attempt.watcher.failure)
         try:
             labelled = exchange.label_set in self.label_sets
-            self._emit(facts_of(exchange, self.instance, self.lag, labelled=labelled, simulated=self.simulated))
+            facts = facts_of(exchange, self.instance, self.lag, labelled=labelled, simulated=self.simulated)
+            self._emit(facts)
+            if exchange.shadow:
+                self.shadows.after(exchange, facts.measurement)
         except Exception as error:
             self.faults.add("record", exchange.id, error)
 

@@ -3,6 +3,7 @@
 import re
 import time
 from datetime import UTC, datetime
+from hashlib import blake2b
 from typing import Any
 
 from proxy.formats import KEY_PARAMETERS
@@ -38,7 +39,7 @@ def unix_time(moment: float) -> float:
 
 def facts_of(exchange: Exchange, instance: str | None, lag: LagMeter, *, labelled: bool, simulated: bool) -> Facts:
     return Facts(
-        measurement=_measurement(exchange, instance, lag, simulated),
+        measurement=measurement_of(exchange, instance, lag, simulated),
         secret=_secret(exchange),
         opening=exchange.timeline.opening,
         added=exchange.added,
@@ -48,7 +49,7 @@ def facts_of(exchange: Exchange, instance: str | None, lag: LagMeter, *, labelle
     )
 
 
-def _measurement(exchange: Exchange, instance: str | None, lag: LagMeter, simulated: bool) -> Measurement:
+def measurement_of(exchange: Exchange, instance: str | None, lag: LagMeter, simulated: bool) -> Measurement:
     assert exchange.format
     config, timeline, attempts = exchange.config, exchange.timeline, exchange.attempts
     # If the body could not be read, only the reply can tell.
@@ -133,6 +134,7 @@ def _measurement(exchange: Exchange, instance: str | None, lag: LagMeter, simula
         completion_tokens=timeline.usage.completion,
         reasoning_tokens=timeline.usage.reasoning,
         reasoning_counted_apart=timeline.reasoning_apart and bool(timeline.usage.reasoning),
+        billing=timeline.billing,
         escapes_repaired=exchange.escapes.repairable if exchange.may_be_repaired else 0,
         escapes=exchange.escapes.found,
         escapes_unsafe=exchange.escapes.unsafe,
@@ -140,8 +142,15 @@ def _measurement(exchange: Exchange, instance: str | None, lag: LagMeter, simula
         provider_tools=tuple(_provider_tool(timeline, call) for call in timeline.provider_tools),
         backup=exchange.backup,
         attempts=tuple(_attempt_record(exchange, attempt) for attempt in attempts) if could_race else (),
+        shadow=exchange.shadow.name if exchange.shadow else None,
+        shadow_result=exchange.shadow_result,
+        tool_argument_hashes=_argument_hashes(timeline, exchange.tool_key) if exchange.shadow else (),
         simulated=simulated,
     )
+
+
+def _argument_hashes(timeline: Timeline, key: bytes) -> tuple[str, ...]:
+    return tuple(blake2b(call.meaning, key=key, digest_size=8).hexdigest() for call in timeline.tool_calls)
 
 
 def _provider_tool(timeline: Timeline, call: ProviderToolCall) -> ProviderTool:

@@ -47,6 +47,11 @@ class Overload:
     def is_refusing(self) -> bool:
         return self.limit is not None
 
+    @property
+    def is_strained(self) -> bool:
+        """Passes are no longer short, so work that no caller waits for should stop."""
+        return self.is_refusing or not self._keeps_up
+
     def admits(self, in_flight: int) -> bool:
         if self.limit is None or in_flight < _FEWEST or (in_flight < self.limit and self._places >= 1):
             return True

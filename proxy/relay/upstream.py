@@ -1,11 +1,11 @@
-"""A request that is ready to go upstream, and the one that its backup would send."""
+"""A request that is ready to go upstream, and the copy of it that a backup or a shadow sends."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
 from yarl import URL
 
-from proxy.config.settings import Backup, Config
+from proxy.config.settings import Backup, Config, Shadow
 from proxy.formats.base import WireFormat
 from proxy.net.headers import Headers
 from proxy.relay.headers import neutral, replace_key
@@ -26,19 +26,19 @@ class UpstreamRequest:
     new_connection: bool = False  # a kept one may turn out to be closed, and then the request must be sent again
 
 
-def backup_request(
-    primary: UpstreamRequest, backup: Backup, config: Config, *, suspect_pool: bool
+def copy_for(
+    second: Backup | Shadow, primary: UpstreamRequest, config: Config, *, suspect_pool: bool = False
 ) -> UpstreamRequest | None:
-    """None if the body cannot be changed as the backup needs."""
+    """None if the body cannot be changed as the second model needs."""
     assert primary.format and isinstance(primary.body, bytes)
-    elsewhere = backup.upstream if backup.upstream != primary.route.upstream else None
-    route, model = primary.route, backup.model
+    elsewhere = second.upstream if second.upstream != primary.route.upstream else None
+    route, model = primary.route, second.model
     if elsewhere:
         route = own_route(config, elsewhere, primary.format)
         # Of the agent's query, only what shapes the reply: the rest may hold a key.
         route = route.keeping(lambda pair: pair in primary.route.query.split("&"))
         model = model or primary.model
-    path, body = primary.format.retarget(route.path, primary.body, model, backup.set)
+    path, body = primary.format.retarget(route.path, primary.body, model, second.set)
     if body is None:
         return None
     route = route._replace(path=path)
@@ -56,5 +56,5 @@ def backup_request(
         url=url,
         headers=headers,
         body=body,
-        model=backup.model or primary.model,
+        model=second.model or primary.model,
     )

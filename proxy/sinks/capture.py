@@ -14,10 +14,10 @@ import msgspec
 from proxy.config.settings import Capture
 from proxy.model.facts import Bodies
 from proxy.model.record import Record
+from proxy.model.sampling import is_sampled
 from proxy.model.text import SHORTEST_KEY
 from proxy.problems import Problem
 from proxy.sinks.background import Background, Trouble
-from proxy.sinks.sampling import is_sampled
 
 SUFFIX = ".capture.json"
 _UNFINISHED = ".capture.tmp"

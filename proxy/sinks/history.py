@@ -12,6 +12,7 @@ from proxy.history.database import HistoryError, Unavailable
 from proxy.history.queries import Queries
 from proxy.history.store import BATCH, Store, now_ms
 from proxy.log import describe, log
+from proxy.model.shadow import ShadowRecord
 from proxy.sinks.background import Background
 
 MAX_QUEUED = 32 * 2**20  # what an outage can be bridged with
@@ -34,7 +35,7 @@ class HistorySink:
         self._writer: Store | None = None if settings.place else self._new_store()
         self.queue = Background(self._work, MAX_QUEUED)
 
-    def put(self, entry: Entry) -> None:
+    def put(self, entry: Entry | ShadowRecord) -> None:
         line = msgspec.json.encode(entry)
         self.queue.put(line, len(line))
 

@@ -13,8 +13,10 @@ from proxy.config.settings import DEFAULT_BUCKETS, Config
 from proxy.model.facts import LabelSet
 from proxy.model.health import Health
 from proxy.model.record import Record
+from proxy.sinks.cost_metrics import CostMetrics
 from proxy.sinks.health_metrics import Family, health_metrics
 from proxy.sinks.request_metrics import RequestMetrics
+from proxy.sinks.shadow_metrics import ShadowMetrics
 from proxy.sinks.turn_metrics import TurnMetrics
 from proxy.turns.turn import Turn
 
@@ -67,6 +69,8 @@ class Metrics:
         ProcessCollector("firstword_recorder", registry=self._registry)
         self._requests = RequestMetrics(self._registry, config.buckets or DEFAULT_BUCKETS)
         self._turns = TurnMetrics(self._registry, config.buckets or DEFAULT_BUCKETS)
+        self._costs = CostMetrics(self._registry)
+        self.shadows = ShadowMetrics(self._registry, config.buckets or DEFAULT_BUCKETS)
         self._opened: set[LabelSet] = set()
         self.configure(config)
 
@@ -74,9 +78,13 @@ class Metrics:
         self._config = config
         for upstream in config.upstreams:
             self._open(None, upstream)
+        for shadow in config.shadows.values():
+            self.shadows.open(shadow.name)
 
     def observe(self, record: Record, labels: LabelSet | None) -> None:
-        self._requests.observe(record, self._open(labels, record.upstream))
+        labels = self._open(labels, record.upstream)
+        self._requests.observe(record, labels)
+        self._costs.observe(record, labels)
 
     def observe_turn(self, turn: Turn) -> None:
         own = turn.labels
@@ -85,6 +93,7 @@ class Metrics:
         is_the_agents = bool(turn.timings) and (turn.last is None or turn.last.ok)
         has_own = labels in self._opened or (is_the_agents and len(self._opened) < self._config.limits.label_sets)
         self._turns.observe(turn, self._open(labels if has_own else None, own.upstream))
+        self._costs.observe_turn(turn, self._opened)
 
     def scrape(self, health: Health, dropped: Mapping[str, int], accept: str) -> tuple[bytes, str]:
         """The body and its content type."""

@@ -7,7 +7,8 @@ import msgspec
 
 from proxy.model.enums import BudgetVerdict
 from proxy.model.marks import MARKS
-from proxy.model.record import Record
+from proxy.model.record import Measurement, Record
+from proxy.model.shadow import ShadowRecord
 from proxy.model.timing import TurnTiming
 from proxy.sinks.lines import LineWriter
 
@@ -23,11 +24,13 @@ class RecordLog:
         self.lines.use(path or _STDOUT)
         self._readable = path is None and os.isatty(_STDOUT)
 
-    def write(self, entry: Record | TurnTiming) -> None:
+    def write(self, entry: Record | TurnTiming | ShadowRecord) -> None:
         if not self._readable:
             self.lines.put(msgspec.json.encode(entry))
+        elif isinstance(entry, TurnTiming):
+            self.lines.put(_readable_timing(entry).encode())
         else:
-            self.lines.put((readable_line(entry) if isinstance(entry, Record) else _readable_timing(entry)).encode())
+            self.lines.put(readable_line(entry).encode())
 
 
 def _readable_timing(timing: TurnTiming) -> str:
@@ -36,10 +39,11 @@ def _readable_timing(timing: TurnTiming) -> str:
     return f"{timing.time[11:19]} {timing.id} timings   {timing.call_id}  {heard}"
 
 
-def readable_line(record: Record) -> str:
+def readable_line(record: Measurement) -> str:
     marks = {mark.short: getattr(record, mark.field) for mark in MARKS if mark.short} | {"total": record.duration_ms}
     times = ", ".join(f"{name} {ms:.0f}" for name, ms in marks.items() if ms is not None)
     notes = (
+        f"shadow {record.shadow}, unheard" if isinstance(record, ShadowRecord) else None,
         "LATE" if record.budget is BudgetVerdict.LATE else None,
         record.error,
         "stall" if record.stall else None,

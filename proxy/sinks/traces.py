@@ -5,8 +5,8 @@ from functools import cached_property
 
 from proxy.config.settings import Otlp
 from proxy.log import describe
+from proxy.model.sampling import is_sampled
 from proxy.sinks.background import Background, Trouble
-from proxy.sinks.sampling import is_sampled
 from proxy.sinks.traces_exporter import Exporter, NotTaken
 from proxy.sinks.traces_spans import spans_of
 from proxy.turns.turn import Turn

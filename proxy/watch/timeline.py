@@ -10,8 +10,11 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from proxy.lenient import dig, text
+import msgspec
+
+from proxy.lenient import decode, dig, text
 from proxy.model.enums import Markup
+from proxy.model.record import Billing
 from proxy.watch.markup import MarkupFinder, ReasoningFilter, is_tool_call
 from proxy.watch.phrase import PhraseFinder, is_question
 from proxy.watch.refusals import is_about_the_account
@@ -19,8 +22,13 @@ from proxy.watch.speech import TURN_MARKERS, Playback
 
 MAX_TOOL_CALLS = 32
 _OPENING = 80  # characters
+_ARGUMENTS = 2**16
 _JSON = re.compile(r'\s*(```json|\[?\s*\{\s*")')
 _CODE = re.compile(r"[A-Za-z0-9_.-]{1,48}")
+_RATE_LIMIT = re.compile(r"\b429\b|rate_limit|RESOURCE_EXHAUSTED")
+_WHOLE_NUMBERS: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
+    float_hook=lambda number: int(value) if (value := float(number)).is_integer() else value
+)
 
 
 class Ending(Enum):
@@ -47,6 +55,13 @@ class ToolCall:
     name: str
     arguments: str = ""
 
+    @property
+    def meaning(self) -> bytes:
+        """Its arguments, written alike whatever their spacing, escapes and order, and with 2.0 as 2."""
+        written = self.arguments.encode(errors="replace").strip() or b"{}"
+        parsed = decode(written, _WHOLE_NUMBERS)
+        return written if parsed is None else msgspec.json.encode(parsed, order="sorted")
+
 
 @dataclass(slots=True)
 class ProviderToolCall:
@@ -62,6 +77,7 @@ class Timeline:
     start: float
     phrase_min_chars: int = 0
     keep_words: bool = False
+    keep_arguments: bool = False  # those of its tool calls, even without its other words
 
     status: int | None = None
     connection_reused: bool | None = None
@@ -99,6 +115,7 @@ class Timeline:
     quiet_since: float = field(init=False)
 
     usage: Usage = field(default_factory=Usage)
+    billing: Billing | None = None
     reasoning_apart: bool = False  # its tokens are not among the completion's
     queue_seconds: float | None = None  # these three are the provider's own account
     prompt_seconds: float | None = None
@@ -106,7 +123,7 @@ class Timeline:
 
     tool_calls: list[ToolCall] = field(default_factory=list)
     provider_tools: list[ProviderToolCall] = field(default_factory=list)
-    words: list[str] = field(default_factory=list)  # these two, and arguments, only with keep_words
+    words: list[str] = field(default_factory=list)  # these two only with keep_words
     error_message: str = ""
 
     _now: float = field(init=False)
@@ -132,6 +149,11 @@ class Timeline:
         """It finished without one, and that is as it should be."""
         excused = self.turn_marker is not None or not self._owes_answer
         return excused and self.first_answer is None and self.finished is not None
+
+    @property
+    def is_rate_limited(self) -> bool:
+        """Some providers say so within a stream."""
+        return self.status == 429 or bool(self.error and _RATE_LIMIT.search(self.error))
 
     @property
     def leaked_markup(self) -> Markup | None:
@@ -188,9 +210,10 @@ class Timeline:
         self.response_id = response_id or self.response_id
         self.provider_request_id = self.provider_request_id or request_id
 
-    def report(self, usage: Usage, *, reasoning_apart: bool = False) -> None:
+    def report(self, usage: Usage, billing: Billing | None = None, *, reasoning_apart: bool = False) -> None:
         """Providers repeat their counts, or give a few at a time. The last of each stands."""
         self.usage = Usage(*(old if new is None else new for old, new in zip(self.usage, usage, strict=True)))
+        self.billing = billing or self.billing
         self.reasoning_apart |= reasoning_apart
 
     def queued_for(self, seconds: float) -> None:
@@ -256,8 +279,9 @@ class Timeline:
     def tool_arguments(self, piece: Any) -> None:
         if piece and self.tool_calls:
             self._output()
-            if self.keep_words:
-                self.tool_calls[-1].arguments += text(piece)
+            call = self.tool_calls[-1]
+            if self.keep_words or (self.keep_arguments and len(call.arguments) < _ARGUMENTS):
+                call.arguments += text(piece)
 
     def tool_call_ended(self) -> None:
         if self.first_tool_call is not None and self.tool_call_done is None:
@@ -322,6 +346,7 @@ class Timeline:
         """That reply came as one body where a stream was asked for. It is billed, but the agent gets nothing of it."""
         self.error, self.error_message = reply.error or "not_streamed", reply.error_message
         self.usage, self.served_model, self.response_id = reply.usage, reply.served_model, reply.response_id
+        self.billing, self.reasoning_apart = reply.billing, reply.reasoning_apart
 
     def missed(self) -> None:
         """Part of the reply could not be read."""

@@ -1,4 +1,4 @@
-"""Which calls a sink keeps, when it keeps only a share of them."""
+"""Which calls are in a share, such as those that are captured, traced or shadowed."""
 
 import hashlib
 
