@@ -20,6 +20,15 @@ def moment(text: str, now: datetime, zone: tzinfo = UTC) -> int:
     return round(min(max(ms, 0), _LAST))
 
 
+def is_relative(text: str) -> bool:
+    """Whether it is a time like `2h` or `now-1d`, which moves with the clock and is the same in every zone."""
+    try:
+        _seconds_ago(text.strip().lower())
+    except ValueError:
+        return False
+    return not text.strip().isdecimal()
+
+
 def _read(text: str, now: datetime) -> float:
     if text.isdecimal() and len(text) not in (3, 4, 8):  # those are a time of day and a date
         return float(text)
@@ -31,5 +40,9 @@ def _read(text: str, now: datetime) -> float:
         text = re.sub(r"(:[\d.]+) (?=\d)", r"\1+", text)  # an address turns + into a space
         given = datetime.fromisoformat(re.sub(r"(?<=[ t])(?=\d:)", "0", text).upper())
         return 1000 * given.replace(tzinfo=given.tzinfo or now.tzinfo).timestamp()
-    ago = 0 if text == "now" else units.delay(text.removeprefix("now-").removesuffix(" ago"))
-    return 1000 * (now - timedelta(seconds=ago)).timestamp()
+    then = now.astimezone(UTC) - timedelta(seconds=_seconds_ago(text))  # in UTC, since a zone's clock may jump
+    return 1000 * then.timestamp()
+
+
+def _seconds_ago(text: str) -> float:
+    return 0 if text == "now" else units.delay(text.removeprefix("now-").removesuffix(" ago"))

@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from proxy.analysis import cells
+from proxy.analysis import cells, zone
 from proxy.analysis.cells import Table
 from proxy.analysis.summary import Summary
 from proxy.analysis.tally import Tally
@@ -15,9 +15,12 @@ from proxy.report.finding_lists import causes_of, forecast_of, other_findings, r
 from proxy.report.tables import SIMULATED, extent, headline, tables_of
 from proxy.report.turn_tables import BUDGET_TITLES, WORST_CALLS, caveats, cut_offs, how_callers_fared
 from proxy.web import charts, times
+from proxy.web.address import PageAddress
+from proxy.web.answer import HttpAnswer
 from proxy.web.replies import Replies
 from proxy.web.waterfall import chart_of
 
+HEADERS = {"Content-Type": "text/html; charset=utf-8", "Cache-Control": "no-store", "Referrer-Policy": "no-referrer"}
 _TONES = {Verdict.LATE: "fair", Verdict.UNANSWERED: "bad", Verdict.FAILED: "bad", Verdict.UNKNOWN: "quiet"}
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("proxy.web"),
@@ -30,6 +33,7 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.globals.update(
     cells=cells,
     times=times,
+    zone=zone,
     reach_of=reach_of,
     forecast_of=forecast_of,
     axis_for=charts.axis_for,
@@ -43,6 +47,12 @@ _TEMPLATES.globals.update(
 def render(name: str, **values: Any) -> str:
     """Without an `address` it is a file, which has no links and no script."""
     return _TEMPLATES.get_template(name).render({"address": None, "tables": ()} | values)
+
+
+def error_page(address: PageAddress, status: int, title: str, advice: str) -> HttpAnswer:
+    """For a view that could not be made. It asks nothing of history."""
+    page = render("error.html", address=address, live=None, problem=None, title=title, advice=advice)
+    return HttpAnswer(status, HEADERS, page.encode())
 
 
 def report_figures(tally: Tally, summary: Summary) -> dict[str, Any]:

@@ -9,11 +9,9 @@ from proxy.history.queries import Queries
 from proxy.web.address import PageAddress
 from proxy.web.answer import HttpAnswer
 from proxy.web.live import Live
-from proxy.web.page import render
+from proxy.web.page import HEADERS, render
 
 Result = TypeVar("Result")
-
-_HEADERS = {"Content-Type": "text/html; charset=utf-8", "Cache-Control": "no-store", "Referrer-Policy": "no-referrer"}
 
 
 class Visit:
@@ -42,7 +40,7 @@ class Visit:
 
     def show(self, template: str, status: int = 200, **values: Any) -> HttpAnswer:
         page = render(template, address=self.address, live=self.live, problem=self._error, **values)
-        return HttpAnswer(503 if self._error else status, _HEADERS, page.encode())
+        return HttpAnswer(503 if self._error else status, HEADERS, page.encode())
 
     def not_found(self, what: str) -> HttpAnswer:
         return self.show("missing.html", 404, what=what)

@@ -2,6 +2,7 @@
 const main = document.querySelector("main");
 const status = document.getElementById("status");
 const pause = document.getElementById("pause");
+const zone = document.getElementById("zone");
 const EVERY = 3000; // ms, or longer if the view is slow to make
 let paused = false;
 let freshAt = new Date();
@@ -11,7 +12,8 @@ function say(text, tone = "quiet") {
   status.className = tone;
 }
 
-const sayStale = (why) => say(`${why}; as of ${freshAt.toISOString().slice(11, 19)} UTC`, "bad");
+const clockOf = (time) => time.toLocaleTimeString("en-GB", { timeZone: knownZone(zone.dataset.zone) ?? "UTC" });
+const sayStale = (why) => say(`${why}; as of ${clockOf(freshAt)}`, "bad");
 const sayLive = () => (document.getElementById("unwritten") ? say("New calls are missing", "bad") : say("Live", "good"));
 
 function isInView(element) {
@@ -39,6 +41,7 @@ function update(old, fresh) {
     return false;
   }
   if (mustWait(old, fresh)) return old.id !== "filters";
+  if (old.matches("details")) fresh.open = old.open; // as the reader left it
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   const keyOf = (node) => `${node.nodeName} ${node.id ?? ""}`;
@@ -126,8 +129,67 @@ if ("updates" in status.dataset) {
   timer = setTimeout(keepFresh, EVERY);
 }
 
-// A filter's menu closes on Escape, or on a click elsewhere.
-const openMenu = () => document.querySelector("#filters [open]");
+// The reader's zone is the one that they chose, or else the browser's. A cookie tells the proxy, so links need not.
+const RENAMED = { "Asia/Calcutta": "Asia/Kolkata", "Asia/Katmandu": "Asia/Kathmandu", "Asia/Rangoon": "Asia/Yangon", "Asia/Saigon": "Asia/Ho_Chi_Minh", "Europe/Kiev": "Europe/Kyiv" };
+const cookieOf = (name) => document.cookie.split("; ").find((each) => each.startsWith(`${name}=`))?.slice(name.length + 1);
+
+function knownZone(name) {
+  try {
+    const known = new Intl.DateTimeFormat("en", { timeZone: name }).resolvedOptions().timeZone;
+    return RENAMED[known] ?? known;
+  } catch {
+    return undefined;
+  }
+}
+
+// Returns whether the cookie took. It does not if the browser refuses cookies.
+function keepZone(name, isChosen) {
+  const rest = "path=/; samesite=lax; max-age=";
+  document.cookie = `firstword_zone=${name}; ${rest}31536000`;
+  document.cookie = `firstword_zone_chosen=1; ${rest}${isChosen ? 31536000 : 0}`;
+  return cookieOf("firstword_zone") === name;
+}
+
+function reloadWithoutZone() {
+  const address = new URL(location.pathname + location.search + location.hash, location.origin);
+  address.search = new URLSearchParams([...new FormData(zone.querySelector("form"))].filter(([name]) => name !== "tz"));
+  history.replaceState(null, "", address.search || address.pathname);
+  location.reload();
+}
+
+const zoneField = zone.querySelector("[name=tz]");
+const ownZone = document.getElementById("own-zone");
+const browserZone = knownZone(undefined);
+if (browserZone && !cookieOf("firstword_zone_chosen") && cookieOf("firstword_zone") !== browserZone) {
+  const isNamed = new URLSearchParams(location.search).has("tz");
+  if (keepZone(browserZone, false) && !isNamed && zone.dataset.zone !== browserZone) location.reload();
+}
+ownZone.hidden = false;
+ownZone.addEventListener("click", () => {
+  keepZone(browserZone, false);
+  reloadWithoutZone();
+});
+zone.addEventListener("toggle", () => {
+  const names = ["UTC", ...Intl.supportedValuesOf("timeZone").map((name) => RENAMED[name] ?? name)];
+  document.getElementById("zones").replaceChildren(...names.map((name) => new Option(name)));
+}, { once: true });
+zoneField.addEventListener("input", () => {
+  zoneField.setCustomValidity(knownZone(zoneField.value.trim()) ? "" : "Choose a zone from the list, such as Asia/Kolkata.");
+});
+zone.addEventListener("submit", (event) => {
+  if (!keepZone(knownZone(zoneField.value.trim()), true)) return; // the form then puts it in the address
+  event.preventDefault();
+  reloadWithoutZone();
+});
+
+// After Back, the boxes show what the address says, and not what was last ticked.
+addEventListener("pageshow", () => {
+  for (const form of document.forms) form.reset();
+  openMenu()?.removeAttribute("open");
+});
+
+// A menu closes on Escape, or on a click elsewhere.
+const openMenu = () => document.querySelector(".picker[open]");
 document.addEventListener("click", (event) => openMenu()?.contains(event.target) || openMenu()?.removeAttribute("open"));
 document.addEventListener("keydown", (event) => {
   if (event.key !== "Escape") return;
