@@ -1,4 +1,4 @@
-# For the image and Compose. Agents' own keys pass through. docs/config.md lists every setting.
+# For the image and Compose. Agents' own keys pass through. docs/reference/settings.md lists every setting.
 listen: 0.0.0.0:8080
 admin_listen: 0.0.0.0:9464
 upstreams:

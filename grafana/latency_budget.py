@@ -17,7 +17,7 @@ To see them, have the agent post its timings. For Pipecat and LiveKit, install f
 
 `firstword_agent.attach(task)  # or a LiveKit session`
 
-Any other stack can post to `{base_url}/firstword/turns`, as docs/timings.md describes."""
+Any other stack can post to `{base_url}/firstword/turns`, as docs/reference/records.md describes."""
 
 
 def _stages(basis: Basis, verdict: Verdict) -> Any:

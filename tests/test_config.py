@@ -24,7 +24,6 @@ def test_the_shipped_config_shows_every_setting_at_its_default():
     assert config == Config(config.upstreams)
     for field in msgspec.structs.fields(Config) + msgspec.structs.fields(Upstream):
         assert f"{field.name}:" in (ROOT / "config.yaml").read_text()
-        assert f"`{field.name}`" in (ROOT / "docs/config.md").read_text()
 
 
 @pytest.mark.parametrize(

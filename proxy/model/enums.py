@@ -4,7 +4,7 @@ from enum import StrEnum, auto
 
 
 class Outcome(StrEnum):
-    """How a request ended. docs/clocks.md defines each."""
+    """How a request ended. docs/internals/rules.md defines each."""
 
     OK = auto()
     CANCELLED = auto()
@@ -96,7 +96,7 @@ class BackupCause(StrEnum):
 
 
 class Verdict(StrEnum):
-    """A turn, as the caller lived it. docs/turns.md defines each."""
+    """A turn, as the caller lived it. docs/internals/rules.md defines each."""
 
     MET = auto()
     LATE = auto()

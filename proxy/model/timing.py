@@ -1,4 +1,4 @@
-"""What an agent said of one turn, moved to the proxy's clock. Like a record, it never changes. See docs/timings.md."""
+"""What an agent said of one turn, moved to the proxy's clock. Like a record, it never changes."""
 
 from datetime import datetime
 

@@ -1,148 +1,374 @@
-"""One call, turn by turn: for the terminal, and as data."""
+"""One call as people read it, and as data. The terminal and the page both draw this, so they cannot disagree."""
 
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from rich.console import Console
+import msgspec
 
-from proxy.analysis.cells import NONE, counted, number, table
-from proxy.analysis.turn_figures import time_of, verdicts_of
-from proxy.model.enums import Basis, Stage, Why
-from proxy.model.text import printable
-from proxy.report.terminal import draw_tables
-from proxy.report.turn_tables import WHY, WHY_NOT_KNOWN, WOULD_SETTLE
-from proxy.sinks.record_log import readable_line
+from proxy.analysis import zone
+from proxy.analysis.cells import plural
+from proxy.analysis.summary import summarise
+from proxy.analysis.tally import Tally
+from proxy.analysis.turn_figures import severity, time_of, verdicts_of
+from proxy.model.enums import Basis, Opener, Stage, Verdict, Why
+from proxy.model.record import Record
+from proxy.model.shadow import ShadowRecord
+from proxy.model.spend import Spend, cost_sentence, price_lists_text
+from proxy.model.stages import STAGES
+from proxy.report.request_view import Advice, AttemptView, attempts_of, what_it_did
+from proxy.report.turn_story import STAGE_MEANINGS, Part, hedged, parts_of, story_of
 from proxy.turns.grouping import Call
-from proxy.turns.turn import Accuracy, Duration, Span, ToolRun, Turn
+from proxy.turns.request import Request
+from proxy.turns.turn import Accuracy, Duration, EndedBy, ToolRun, Turn
 
-_HEDGES = {Accuracy.EXACT: "", Accuracy.ESTIMATED: "about ", Accuracy.AT_LEAST: "over "}
+Shadows = Mapping[str, ShadowRecord]  # by the id of the real request
+
+_VERDICTS = {  # each with its tone
+    Verdict.MET: ("on time", "good"),
+    Verdict.LATE: ("late", "fair"),
+    Verdict.UNANSWERED: ("unanswered", "bad"),
+    Verdict.FAILED: ("failed", "bad"),
+    Verdict.UNKNOWN: ("unknown", "quiet"),
+}
+_MAX_DIAGNOSED = 500  # requests
 _NOTICEABLE = 5  # ms
 
 
-def title_of(turn: Turn) -> str:
-    return f"{turn.number} (agent)" if turn.by_agent else str(turn.number)
+class RequestLine(NamedTuple):
+    request: Request
+    is_side: bool
+    words: str
+    attempts: list[AttemptView]
+    shadow: str  # what another model made of it, if one was asked
+
+    @property
+    def kind(self) -> str:
+        return "Background request" if self.is_side else "Request"
 
 
-def verdict_of(turn: Turn) -> str:
-    if turn.not_known:
-        return f"not judged: {WHY_NOT_KNOWN[turn.not_known]}"
-    if turn.why is Why.IN_PROGRESS:
-        return "in progress"
-    return f"{turn.verdict or 'not counted'}: {WHY[turn.why]}" if turn.why else str(turn.verdict)
+class TurnView(NamedTuple):
+    turn: Turn
+    title: str
+    verdict: str
+    tone: str
+    dead_air: str  # empty where there is none to give
+    figures: dict[str, str]  # dead air, and then those that differ from it
+    story: list[str]  # sentences
+    parts: list[Part]
+    requests: list[RequestLine]
+
+    @property
+    def anchor(self) -> str:
+        return f"turn-{int(self.turn.start)}"
+
+    @property
+    def time(self) -> str:
+        return zone.shown(self.turn.start)[11:]
+
+    @property
+    def totals(self) -> list[tuple[Part, int]]:
+        """The first part with each label, and the ms of them all."""
+        first: dict[str, Part] = {}
+        took: dict[str, float] = {}
+        for part in self.parts:
+            first.setdefault(part.label, part)
+            took[part.label] = took.get(part.label, 0) + part.end - part.start
+        return [(part, round(took[label])) for label, part in first.items() if took[label] >= _NOTICEABLE]
 
 
-def shown(turn: Turn, duration: Duration | None) -> str:
-    """One of its figures. A turn that is not counted shows only those that ended."""
-    if duration is None or turn.not_known or (duration.accuracy is Accuracy.AT_LEAST and not turn.verdict):
-        return NONE
-    return _HEDGES[duration.accuracy] + number(duration.ms)
+class Conversation(NamedTuple):
+    call: Call
+    labels: dict[str, str]  # by the names that filters have
+    is_simulated: bool
+    began: str  # with the zone
+    answer: str
+    worst: TurnView | None  # of those that were not on time
+    cost: str
+    turns: list[TurnView]
+    loose: list[RequestLine]  # in no turn
+
+    @property
+    def anchor(self) -> str:
+        return f"conversation-{self.call.conversation}"
+
+    @property
+    def worst_title(self) -> str:
+        if self.worst and self.worst.turn.opener is Opener.CALLER:
+            return f"The worst was turn {self.worst.turn.number}"
+        return "The worst was the greeting"
+
+    @property
+    def times_from(self) -> str:
+        if not any(turn.timings for turn in self.call.turns):
+            return "In ms from each turn's first request"
+        if all(turn.timings for turn in self.call.turns):
+            return "In ms from the caller's last word"
+        return "In ms from the caller's last word, or without timings from the first request"
+
+    @property
+    def tone(self) -> str:
+        if self.worst:
+            return self.worst.tone
+        return "good" if any(turn.is_timed for turn in self.call.turns) else "quiet"
 
 
-def _where(turn: Turn) -> str:
-    """Each stage that took a noticeable time, in order: those of the first silence, and then the rest."""
-    first = turn.silences[0][1]
-    early = _listed(span for span in turn.spans if span.start < first)
-    later = _listed(span for span in turn.spans if span.start >= first)
-    return f"{early}; later, {later}" if later else early
+class CallView(NamedTuple):
+    """All that is under one id."""
+
+    id: str
+    conversations: list[Conversation]  # the earliest first
+    remarks: list[str]
+    advice: list[Advice]
+    terms: dict[str, str]  # the words that it uses, with their meanings
+    stages: dict[Stage, str]  # likewise
 
 
-def _listed(spans: Iterable[Span]) -> str:
-    totals = Counter[str]()
-    for span in spans:
-        is_named = span.name and span.stage in (Stage.TOOL, Stage.AGENT_CODE, Stage.SIDE_REQUEST)
-        totals[f"{span.stage.label} {span.name}" if is_named else span.stage.label] += round(span.end - span.start)
-    return ", ".join(f"{name} {number(ms)}" for name, ms in totals.items() if ms >= _NOTICEABLE)
+class Place(NamedTuple):
+    """Of a request in its call."""
+
+    call_id: str
+    turn: TurnView | None
+    line: RequestLine
 
 
-def tool_sentence(run: ToolRun) -> str:
-    if run.took is None:
-        return f"{run.name} was called, and its end was not seen."
-    ran = f"{run.name} ran {_HEDGES[run.took.accuracy]}{number(run.took.ms)} ms"
-    return f"{ran}, with {number(run.silent_ms)} ms of silence."
+def place_of(record: Record, call: Call, shadows: Iterable[ShadowRecord] = ()) -> Place:
+    by_request = {shadow.shadow_of: shadow for shadow in shadows}
+    for turn in call.turns:
+        for request in turn.all_requests:
+            if request.record.id == record.id:
+                return Place(call.id, turn_view(turn, by_request), _line(request, turn, by_request))
+    return Place(call.id, None, _line(Request(record), None, by_request))
 
 
-def draw_call(console: Console, call: Call) -> None:
-    first = call.turns[0].labels if call.turns else call.records[0]
-    began = call.records[0].time if call.records else time_of(call.turns[0].start)
-    is_inferred = any(record.call_inferred for record in call.records[:1])
-    console.print(printable(call.id) + " (inferred)" * is_inferred + " (simulated)" * first.simulated, style="bold")
-    console.print(printable(f"Agent {first.agent}, from {began}. Turns: {counted(verdicts_of(call))}."))
-    timed, relayed = any(turn.basis is Basis.VOICE for turn in call.turns), bool(call.records)
-    rows = [
-        (
-            title_of(turn),
-            verdict_of(turn),
-            _where(turn),
-            f"{(turn.start - call.turns[0].start) / 1000:,.1f}",
-            shown(turn, turn.dead_air),
-            *[shown(turn, turn.voice_to_voice)] * timed,
-            *[shown(turn, turn.wait)] * relayed,
-        )
-        for turn in call.turns
-    ]
-    note = "Dead air is a turn's longest silence."
-    if relayed:
-        note += " The wait runs from its first request to its first phrase."
-    if timed:
-        note += " Voice to voice runs from the end of the caller's speech to the agent's first audio."
-    if any(turn.basis is Basis.MODEL for turn in call.turns):
-        note += " A turn without the agent's timings shows only the model's part of the silence (docs/timings.md)."
-    if any(turn.dead_air.accuracy is Accuracy.ESTIMATED for turn in call.turns):
-        note += ' "About" means that one end of the silence is an estimate.'
-    note += "".join(f" {cure}" for why, cure in WOULD_SETTLE.items() if any(turn.why is why for turn in call.turns))
-    header = (
-        "Turn",
-        "Verdict",
-        "Where the time went, ms",
-        "At, s",
-        "Dead air, ms",
-        *["Voice to voice, ms"] * timed,
-        *["Wait, ms"] * relayed,
+def call_view(calls: Sequence[Call], shadows: Iterable[ShadowRecord] = ()) -> CallView:
+    """`calls` are the conversations of one id, the earliest first."""
+    by_request = {shadow.shadow_of: shadow for shadow in shadows}
+    conversations = [conversation_of(call, by_request) for call in calls]
+    turns = [view for conversation in conversations for view in conversation.turns]
+    seen = {part.stage for view in turns for part, _ in view.totals if not part.is_idle}
+    return CallView(
+        id=calls[0].id,
+        conversations=conversations,
+        remarks=_remarks(calls),
+        advice=_advice(calls),
+        terms=_terms(turns),
+        stages={stage: STAGE_MEANINGS[stage] for stage in STAGES if stage in seen},
     )
-    draw_tables(console, [table("Turns", header, rows, note, labels=3)] if rows else [])
-    if runs := [f"turn {turn.number}  {tool_sentence(run)}" for turn in call.turns for run in turn.tools]:
-        console.print("\nTools", style="bold")
-        console.print("\n".join(map(printable, runs)))
-    if call.records:
-        console.print("\nRequests", style="bold")
-    in_turns = {request.record.id for turn in call.turns for request in turn.requests}
-    for record in sorted(call.records, key=lambda record: record.time):
-        place = f"turn {record.turn}" if record.id in in_turns else "side  "
-        console.print(printable(f"{place}  {readable_line(record)}"), soft_wrap=True)
 
 
-def call_as_data(call: Call) -> dict[str, Any]:
-    turns = [
-        {
-            "turn": turn.number,
-            "by_agent": turn.by_agent,
-            "time": time_of(turn.start),
-            "verdict": turn.verdict,
-            "why": turn.why,
-            "not_known": turn.not_known,
-            "cut_offs": turn.cut_offs,
-            "basis": turn.basis,
-            "voice_to_voice_ms": turn.voice_to_voice_ms,
-            "wait_ms": turn.wait_ms,
-            "dead_air_ms": turn.dead_air_ms,
-            "dead_air_is_estimated": turn.dead_air.accuracy is Accuracy.ESTIMATED,
-            "accuracy": {
-                "dead_air": turn.dead_air.accuracy,
-                "voice_to_voice": turn.voice_to_voice and turn.voice_to_voice.accuracy,
-                "wait": turn.wait and turn.wait.accuracy,
-            },
-            "silences_ms": turn.silences,
-            "stages_ms": turn.stages,
-            "tools": [_tool_as_data(run, "ms") for run in turn.tools if run.returned],
-            "unfinished_tools": [_tool_as_data(run, "at_least_ms") for run in turn.tools if not run.returned],
-            "errors": [{"stage": each.stage, "service": each.service} for each in turn.errors],
-            "requests": [request.record.id for request in turn.requests],
-            "side_requests": [request.record.id for request in turn.side_requests],
+def conversation_of(call: Call, shadows: Shadows) -> Conversation:
+    turns = [turn_view(turn, shadows) for turn in call.turns]
+    bad = [view for view in turns if view.turn.verdict is Verdict.LATE or view.turn.is_slowest]
+    in_turns = {line.request.record.id for view in turns for line in view.requests}
+    began = call.turns[0].start if call.turns else call.records[0].time
+    first = call.turns[0].labels if call.turns else call.records[0]
+    labels = {"agent": first.agent, "model": first.target, "language": first.language, "release": first.release}
+    return Conversation(
+        call=call,
+        labels={name: value for name, value in labels.items() if value},
+        is_simulated=first.simulated,
+        began=f"{zone.shown(began)} {zone.name()}",
+        answer=_answer(call, turns),
+        worst=max(bad, key=lambda view: severity(view.turn), default=None),
+        cost=_cost(call, shadows),
+        turns=turns,
+        loose=[_line(Request(record), None, shadows) for record in call.records if record.id not in in_turns],
+    )
+
+
+def _answer(call: Call, turns: Sequence[TurnView]) -> str:
+    counts = Counter(verdicts_of(call))
+    timed = [view for view in turns if view.turn.is_timed]
+    unjudged = counts[Verdict.UNKNOWN] + sum(turn.not_known is not None for turn in call.turns)
+    if not timed:
+        is_going_on = any(turn.why is Why.IN_PROGRESS for turn in call.turns)
+        return "No turn has been judged yet." if is_going_on else "No turn of this call could be judged."
+    if counts[Verdict.MET] == len(timed):
+        longest = max(timed, key=lambda view: view.turn.dead_air_ms)
+        whole = "The one turn was" if len(timed) == 1 else f"All {len(timed):,} turns were"
+        answer = f"{whole} on time, with at most {longest.dead_air} of dead air."
+    else:
+        outcomes = {
+            "was late" if counts[Verdict.LATE] == 1 else "were late": counts[Verdict.LATE],
+            "went unanswered": counts[Verdict.UNANSWERED],
+            "failed": counts[Verdict.FAILED],
         }
-        for turn in call.turns
-    ]
-    return {"call_id": call.id, "turns": turns}
+        others = ", ".join(f"{count:,} {words}" for words, count in outcomes.items() if count)
+        verb = "was" if 1 in (counts[Verdict.MET], len(timed)) else "were"
+        answer = f"{counts[Verdict.MET]:,} of {plural(len(timed), 'turn')} {verb} on time; {others}."
+    return f"{answer} {unjudged:,} more could not be judged." if unjudged else answer
+
+
+def _cost(call: Call, shadows: Shadows) -> str:
+    if not call.records:
+        return "Tokens and cost are not known, because the model's requests did not pass through firstword."
+    spend = Spend.of(call.records)
+    sentences = [f"Cost of {plural(len(call.records), 'request')}: {cost_sentence(spend)}."]
+    if spend.input_tokens or spend.output_tokens:
+        at_least = "at least " if spend.no_usage else ""
+        cached = f" ({spend.cached_tokens:,} cached)" if spend.cached_tokens else ""
+        sentences.append(f"Tokens: {at_least}{spend.input_tokens:,} in{cached} and {spend.output_tokens:,} out.")
+    if own := [shadows[record.id] for record in call.records if record.id in shadows]:
+        sentences.append(f"Cost of {plural(len(own), 'shadow')}, on top of that: {cost_sentence(Spend.of(own))}.")
+    sentences.append(price_lists_text(record.price_source for record in call.records))
+    return " ".join(filter(None, sentences))
+
+
+def _remarks(calls: Sequence[Call]) -> list[str]:
+    remarks = []
+    if len(calls) > 1:
+        remarks.append(f"This id was used for {len(calls):,} conversations, as when one number rings again.")
+    if any(record.call_inferred for record in calls[0].records[:1]):
+        remarks.append("The agent sent no call id, so this call was inferred from its requests' histories.")
+    if any(turn.basis is Basis.MODEL for call in calls for turn in call.turns):
+        has_some = any(turn.timings for call in calls for turn in call.turns)
+        remarks.append(
+            f"The agent sent no timings{' for some turns' if has_some else ''}, so the time spent on hearing the "
+            f"caller and on making speech is not in {'their' if has_some else 'these'} figures."
+        )
+    return remarks
+
+
+def _advice(calls: Sequence[Call]) -> list[Advice]:
+    if sum(len(call.records) for call in calls) > _MAX_DIAGNOSED:
+        return []
+    tally = Tally()
+    for call in calls:
+        tally.add_call(call)
+    findings = summarise(tally).findings
+    return [Advice(each.code, each.title, each.evidence, each.cure) for each in findings if not each.minor]
+
+
+def _terms(turns: Sequence[TurnView]) -> dict[str, str]:
+    terms = {
+        "turn": "from the caller's words until they have been answered",
+        "dead air": "a turn's longest silence",
+        "on time": "the first silence was within the budget, and no later one was over its limit",
+    }
+    figures = {name for view in turns for name in view.figures}
+    words = " ".join(word for view in turns for word in (view.dead_air, *view.story))
+    if "voice to voice" in figures:
+        terms["voice to voice"] = "from the caller's last word to the agent's first audio"
+    if "turn wait" in figures:
+        terms["turn wait"] = "from a turn's first request to the model's first phrase"
+    if any(view.requests for view in turns):
+        terms["first phrase"] = "the first sentence of a reply that can be spoken"
+    if any(line.is_side for view in turns for line in view.requests):
+        terms["background request"] = "one that the caller does not hear, such as a classifier's"
+    if "about " in words:
+        terms["about"] = "one end of the silence is an estimate, as from how long a text takes to say"
+    if any(view.dead_air.startswith("over ") for view in turns):
+        terms["over"] = "the silence had lasted so long with no answer"
+    return terms
+
+
+def turn_view(turn: Turn, shadows: Shadows) -> TurnView:
+    verdict, tone = _VERDICTS[turn.verdict] if turn.verdict else (_why_no_verdict(turn), "quiet")
+    dead_air = _dead_air(turn)
+    figures = {"dead air": dead_air} if dead_air else {}
+    for name, duration in (("voice to voice", turn.voice_to_voice), ("turn wait", turn.wait)):
+        if (figure := _figure(turn, duration)) not in ("", dead_air):
+            figures[name] = figure
+    return TurnView(
+        turn=turn,
+        title=_title(turn),
+        verdict=verdict,
+        tone=tone,
+        dead_air=dead_air,
+        figures=figures,
+        story=story_of(turn),
+        parts=parts_of(turn),
+        requests=[_line(request, turn, shadows) for request in turn.all_requests],
+    )
+
+
+def _title(turn: Turn) -> str:
+    if turn.opener is Opener.GREETING:
+        return "Greeting"
+    if turn.opener is Opener.AGENT:
+        return f"After turn {turn.number}" if turn.number else "After the greeting"
+    return f"Turn {turn.number}"
+
+
+def _why_no_verdict(turn: Turn) -> str:
+    if turn.not_known:
+        return "not judged"
+    return "in progress" if turn.why is Why.IN_PROGRESS else "not counted"
+
+
+def _dead_air(turn: Turn) -> str:
+    """A failure that came at once and was followed by nothing does not show how long the silence was."""
+    if turn.opener is Opener.AGENT:
+        return ""
+    if turn.verdict and turn.dead_air.accuracy is Accuracy.AT_LEAST:
+        is_unseen = turn.ended_by is EndedBy.NOT_SEEN and turn.dead_air_ms <= turn.budget_ms
+        return "not known" if is_unseen else hedged(turn.dead_air)
+    return _figure(turn, turn.dead_air)
+
+
+def _figure(turn: Turn, duration: Duration | None) -> str:
+    if duration is None or turn.not_known or duration.accuracy is Accuracy.AT_LEAST:
+        return ""
+    return hedged(duration)
+
+
+def _line(request: Request, turn: Turn | None, shadows: Shadows) -> RequestLine:
+    record, shadow = request.record, shadows.get(request.record.id)
+    sentences = what_it_did(record)
+    if turn and request in turn.unheard:
+        sentences.append("Its words were never played.")
+    return RequestLine(
+        request=request,
+        is_side=not turn or request in turn.side_requests,
+        words=" ".join(sentences),
+        attempts=attempts_of(record),
+        shadow=" ".join([f"Shadow {shadow.shadow}, which nobody heard:", *what_it_did(shadow)]) if shadow else "",
+    )
+
+
+def call_as_data(calls: Sequence[Call]) -> dict[str, Any]:
+    """`calls` are the conversations of one id."""
+    spend = Spend.of(record for call in calls for record in call.records)
+    return {
+        "call_id": calls[0].id,
+        "conversations": len(calls),
+        "cost_usd": spend.cost_usd,
+        "spend": msgspec.to_builtins(spend),
+        "turns": [_turn_as_data(turn) for call in calls for turn in call.turns],
+    }
+
+
+def _turn_as_data(turn: Turn) -> dict[str, Any]:
+    return {
+        "conversation": turn.conversation,
+        "turn": turn.number,
+        "by_agent": turn.by_agent,
+        "time": time_of(turn.start),
+        "verdict": turn.verdict,
+        "why": turn.why,
+        "not_known": turn.not_known,
+        "story": story_of(turn),
+        "cut_offs": turn.cut_offs,
+        "basis": turn.basis,
+        "voice_to_voice_ms": turn.voice_to_voice_ms,
+        "wait_ms": turn.wait_ms,
+        "dead_air_ms": turn.dead_air_ms,
+        "dead_air_is_estimated": turn.dead_air.accuracy is Accuracy.ESTIMATED,
+        "accuracy": {
+            "dead_air": turn.dead_air.accuracy,
+            "voice_to_voice": turn.voice_to_voice and turn.voice_to_voice.accuracy,
+            "wait": turn.wait and turn.wait.accuracy,
+        },
+        "silences_ms": turn.silences,
+        "ended_by": turn.ended_by,
+        "stages_ms": turn.stages,
+        "tools": [_tool_as_data(run, "ms") for run in turn.tools if run.returned],
+        "unfinished_tools": [_tool_as_data(run, "at_least_ms") for run in turn.tools if not run.returned],
+        "errors": [{"stage": each.stage, "service": each.service} for each in turn.errors],
+        "requests": [request.record.id for request in turn.requests],
+        "side_requests": [request.record.id for request in turn.side_requests],
+    }
 
 
 def _tool_as_data(run: ToolRun, time: str) -> dict[str, Any]:

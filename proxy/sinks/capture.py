@@ -26,7 +26,7 @@ _RESCAN_EVERY = 60.0  # seconds; other replicas and people change the folder too
 
 
 class Captured(msgspec.Struct, frozen=True, kw_only=True):
-    """The file's format, described in docs/capture.md. JSON holds bytes as base64."""
+    """The file's format, described in docs/reference/records.md. JSON holds bytes as base64."""
 
     capture: int = 1  # the format's version
     record: Record

@@ -10,5 +10,5 @@
     judge             one frozen `Turn`, which everything else only reads
 
 Stronger evidence always overrules weaker: the agent's timings, then what happened on the wire, then the shape of the
-prompts. docs/turns.md gives the rules in words.
+prompts. docs/internals/rules.md gives the rules in words.
 """

@@ -180,7 +180,10 @@ def test_the_least_grafana_is_stated_and_compose_has_it():
     image = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())["services"]["grafana"]["image"]
     pinned, least = ([*map(int, re.findall(r"\d+", version))] for version in (image, LEAST_GRAFANA))
     assert pinned >= least
-    for text in ((ROOT / "docs/dashboards.md").read_text(), *(board["description"] for board in BOARDS.values())):
+    for text in (
+        (ROOT / "docs/reference/metrics.md").read_text(),
+        *(board["description"] for board in BOARDS.values()),
+    ):
         assert f"Grafana {LEAST_GRAFANA} or later" in text
 
 

@@ -144,7 +144,7 @@ async def test_kubernetes(launch, overlay):
     assert container["livenessProbe"]["terminationGracePeriodSeconds"] < 60
     assert objects["Service"]["spec"]["selector"] == template["metadata"]["labels"]
     assert objects["Service"]["spec"]["sessionAffinity"] == "ClientIP"
-    needed = 3 * units.size(yaml.safe_load(config)["limits"]["buffered_bytes"]) + 350e6  # as docs/limits.md says
+    needed = 3 * units.size(yaml.safe_load(config)["limits"]["buffered_bytes"]) + 350e6  # as the docs' limits say
     assert units.size(container["resources"]["limits"]["memory"] + "B") > needed
     assert objects["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"] == template["metadata"]["labels"]
     proxy = await launch(container["args"], config)

@@ -115,7 +115,7 @@ async def test_a_message_names_the_agent_that_suffers_and_its_link_finds_those_c
 async def test_either_address_alone_gets_the_trial_alert_of_the_docs(variable, stack, tmp_path):
     server = await receiver(stack)
     deploy = deployment(tmp_path, **{variable: server.url + "/hook?key=it's&b=1"})
-    (trial,) = re.findall(r"exec alertmanager (amtool .*)", (ROOT / "docs/deploying.md").read_text())
+    (trial,) = re.findall(r"exec alertmanager (amtool .*)", (ROOT / "docs/guide/production.md").read_text())
     async with alertmanager(deploy) as address:
         command = trial.replace("amtool", program("amtool")).replace("127.0.0.1:9093", address)
         subprocess.run(command, shell=True, check=True)

@@ -7,7 +7,7 @@ from tests.exam.cache import PrefixCache
 from tests.exam.world import around
 
 MS_PER_TOKEN = 9  # of output
-MAX_RACED, MOST_RACES_SAVED = 0.2, 10  # as in docs/backup.md
+MAX_RACED, MOST_RACES_SAVED = 0.2, 10  # as in docs/internals/rules.md
 USAGE = ("prompt_tokens", "cached_tokens", "completion_tokens", "reasoning_tokens")
 
 

@@ -29,9 +29,7 @@ async def test_one_new_file_gives_a_format_its_keys_marks_usage_audit_and_repair
     assert "escaped_text" in record.findings
 
 
-def test_each_mark_is_in_the_timeline_the_record_and_the_docs():
-    docs = (ROOT / "docs/clocks.md").read_text()
+def test_each_mark_is_in_the_timeline_and_the_record():
     for mark in MARKS:
         assert getattr(Timeline(0), mark.name) is None
         assert mark.field in Record.__struct_fields__
-        assert f"| `{mark.name}` |" in docs

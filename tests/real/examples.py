@@ -1,4 +1,4 @@
-"""The examples in docs/connecting.md, and the processes that run them."""
+"""The examples in docs/guide/connect.md, and the processes that run them."""
 
 import ast
 import asyncio
@@ -14,7 +14,7 @@ from tests.real.stage import START_UP
 from tests.support.outside import ROOT
 
 PROXY = "127.0.0.1:8080"
-PAGE = (ROOT / "docs/connecting.md").read_text()
+PAGE = (ROOT / "docs/guide/connect.md").read_text()
 BLOCKS = re.findall(r"^```(\w*)\n(.*?)^```$", PAGE, re.DOTALL | re.MULTILINE)
 KEYS = "OPENAI_API_KEY ANTHROPIC_API_KEY GOOGLE_API_KEY GROQ_API_KEY AZURE_OPENAI_API_KEY LIVEKIT_API_KEY".split()
 
@@ -45,7 +45,10 @@ def examples_in(block):
     return [Example(ast.unparse(imports), body, is_fallback) for body in bodies]
 
 
-EXAMPLES = [example for language, block in BLOCKS if language == "python" for example in examples_in(block)]
+# The one block that names no proxy is the line for `attach`, which needs a whole pipeline. The field test runs that.
+EXAMPLES = [
+    example for language, block in BLOCKS if language == "python" and PROXY in block for example in examples_in(block)
+]
 
 
 class Runners:

@@ -1,4 +1,4 @@
-"""Each example in docs/connecting.md is run as it is printed, with only its addresses changed."""
+"""Each example in docs/guide/connect.md is run as it is printed, with only its addresses changed."""
 
 import json
 import re
@@ -64,8 +64,9 @@ async def direct(stack, asked_directly):
 
 def test_no_block_and_no_upstream_is_left_out():
     assert PAGE.count("```") == 2 * len(BLOCKS)
-    assert {language for language, _ in BLOCKS} == {"python", "yaml"}
-    assert sum(example.body.count(PROXY) for example in EXAMPLES) == PAGE.count(PROXY)
+    assert {language for language, _ in BLOCKS} == {"python", "yaml", "console", "text"}
+    code = "".join(block for language, block in BLOCKS if language == "python")
+    assert sum(example.body.count(PROXY) for example in EXAMPLES) == code.count(PROXY)
     assert {upstream_of(example) for example in EXAMPLES} == set(UPSTREAMS)
     assert sorted(example.framework for example in EXAMPLES if example.is_fallback) == ["livekit", "pipecat", "sdk"]
 

@@ -1,4 +1,4 @@
-"""What docs/providers.md says of an API that is not measured, checked with its maker's SDK."""
+"""What docs/reference/providers.md says of an API that is not measured, checked with its maker's SDK."""
 
 import asyncio
 
@@ -16,4 +16,4 @@ async def test_geminis_interactions_are_forwarded_and_counted_but_have_no_record
     assert (reply.id, [seen.target for seen in provider.requests]) == ("i1", ["/v1beta/interactions"])
     assert await rig.metric("unmeasured_requests_total", upstream="gemini", status="200") == 1
     assert not rig.written()
-    assert "Interactions API" in (ROOT / "docs/providers.md").read_text().partition("## Limits")[2]
+    assert "Interactions API" in (ROOT / "docs/reference/providers.md").read_text().partition("## Limits")[2]

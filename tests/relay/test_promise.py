@@ -25,7 +25,7 @@ class Weather:
 
     @property
     def patience(self):
-        """As docs/backup.md gives it."""
+        """As docs/internals/rules.md gives it."""
         return max(2, 4 * self.usual)
 
     def __call__(self, now):

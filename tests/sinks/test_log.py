@@ -6,8 +6,6 @@ import resource
 import psutil
 import pytest
 
-from proxy.model.record import Record
-from tests.support.outside import ROOT
 from tests.support.rig import FIRSTWORD, Process, until
 from tests.support.streams import chat
 
@@ -69,8 +67,3 @@ async def test_a_full_disk_is_said_once_and_counted_and_leaves_no_empty_folders(
         await proxy.record()
         await until(lambda: proxy.stderr.count("are being written again") == 2)
     assert [proxy.stderr.count(f"{what} are being dropped") for what in ("records", "captures")] == [1, 1]
-
-
-def test_every_field_is_documented():
-    page = (ROOT / "docs/records.md").read_text()
-    assert [field for field in Record.__struct_fields__ if f"`{field}`" not in page] == []

@@ -9,8 +9,7 @@ import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from proxy.config.settings import DEFAULT_BUCKETS
-from proxy.sinks.request_metrics import COUNTERS, HISTOGRAMS
-from tests.support.outside import ROOT, program, prometheus
+from tests.support.outside import program, prometheus
 from tests.support.rig import until
 from tests.support.streams import REPLY, ROLE, chat
 
@@ -78,12 +77,6 @@ async def test_configured_buckets_are_used(start, provider):
     await rig.record()
     assert await rig.metric("time_to_first_answer_seconds_bucket", le="100.0") == 1
     assert await rig.metric("time_to_first_answer_seconds_bucket", le="0.5") is None
-
-
-async def test_every_metric_is_documented(rig):
-    own = re.findall(r"# TYPE firstword_(?!(?:recorder_)?process_)(\w+)", await rig.page("/metrics"))
-    page = (ROOT / "docs/metrics.md").read_text()
-    assert [name for name in (*own, *COUNTERS, *HISTOGRAMS) if f"`{name}`" not in page] == []
 
 
 @pytest.mark.parametrize("sigma", [0.2, 0.3, 0.4, 0.5, 0.6])

@@ -1,4 +1,4 @@
-"""Simulated phone calls whose true turns are known by construction. It follows docs/turns.md, and not the code.
+"""Simulated phone calls whose turns are known by construction. It follows docs/internals/rules.md, and not the code.
 
 `python -m tests.turns.simulation SEED...` prints the share of turns that are recovered, and the errors by kind.
 """

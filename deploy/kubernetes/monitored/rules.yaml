@@ -94,7 +94,7 @@ spec:
   # Most alerts about calls need a least number of requests or turns, so that one bad call in a quiet hour wakes nobody.
   #
   # `agents` says whose callers are affected. `calls` links to their calls of the hour before, by fixed times, so that the
-  # link shows the same calls later. The agent "other" stands for several (docs/metrics.md), so no link filters by it.
+  # link shows the same calls later. The agent "other" stands for several (docs/reference/metrics.md), so no link filters by it.
   groups:
     - name: firstword-calls
       rules:

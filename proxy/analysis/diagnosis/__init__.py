@@ -1,4 +1,4 @@
-"""Why callers waited. docs/causes.md gives the method in words.
+"""Why callers waited. docs/internals/methods.md gives the method in words.
 
 `sample` keeps whole calls, and `traffic` holds what is known of them: their silences in `parts`, one for each stage,
 and each model's requests in `rows`, with what `model_time` and `prompt_cost` find in them. Each of the `causes` claims
