@@ -28,6 +28,7 @@ from proxy.sinks.capture import Captured
 from proxy.sinks.metrics import Metrics
 from tests.released import surface
 from tests.support.outside import ROOT
+from tests.support.streams import REPLY
 
 MOST_WORDS = 20_000
 DOCS = sorted((ROOT / "docs").rglob("*.md"))
@@ -191,6 +192,7 @@ def test_the_commands_and_their_flags():
 
 async def test_the_metrics_and_their_labels(start, provider):
     # The relay's metrics show their labels only in a scrape, and some only after such requests as these.
+    provider.always(*REPLY)
     rig = await start(upstreams={"main": {"base_url": provider.url, "backup": {"after": "30s"}}})
     await rig.ask()
     await rig.ask(path="/v1/embeddings")
