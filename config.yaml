@@ -1,4 +1,4 @@
-# firstword's settings, at their defaults. Only `upstreams` is required; docs/config.md has the details.
+# firstword's settings, at their defaults. Only `upstreams` is required; docs/reference/settings.md has the details.
 # ${VAR} in a value reads the environment. Durations need a unit: 700ms, 2s, 5m.
 
 listen: 127.0.0.1:8080        # where agents connect
@@ -17,7 +17,7 @@ upstreams:                    # the first is served at /v1, and each at /NAME/v1
     budget: null              # this upstream's own budget
     turn_budget: null         # and its own turn budget
     voice_budget: null        # and voice budget
-    backup: null              # a second model, for a slow, hung or failed reply: see docs/backup.md
+    backup: null              # a second model, for a slow, hung or failed reply: see docs/internals/rules.md
     warm_connections: 0       # idle connections to keep open
   groq:
     base_url: https://api.groq.com/openai/v1
@@ -34,6 +34,8 @@ voice_budget: 1500ms          # with the agent's timings, a turn is late if voic
 stall_after: 2s               # a longer silence within a reply is a stall, and makes its turn late
 ending_tools: null            # tools after which nothing need be said; unset, names like hang_up and transfer_call
 phrase_min_chars: 0           # the shortest first phrase; 20 matches LiveKit
+prices: null                  # US dollars for a million tokens, by UPSTREAM:MODEL, such as
+#  openai:gpt-4.1: {input: 2, cached: 0.5, output: 8}
 
 timeouts:
   request: 30s                # for the agent to finish sending
@@ -53,10 +55,10 @@ limits:
 
 buckets: null                 # edges of the histograms of waits, as a list of durations
 records: null                 # a file for the JSON records; unset, standard output
-capture: null                 # keep exact requests and replies: see docs/capture.md
-otlp: null                    # send each turn as a trace: see docs/traces.md
+capture: null                 # keep exact requests and replies: see docs/reference/records.md
+otlp: null                    # send each turn as a trace: see docs/reference/metrics.md
 
-history:                      # where calls are kept to be found again: see docs/history.md
+history:                      # where calls are kept to be found again: see docs/reference/records.md
   path: null                  # a SQLite file, such as firstword.db; with no path or url, it lasts until the proxy exits
   url: null                   # or postgresql://USER:PASSWORD@HOST/DATABASE, which replicas share
   keep: 14d                   # older calls are removed

@@ -10,6 +10,7 @@ The library's updater is never started, so nothing here uses the network.
 import re
 from datetime import datetime
 from functools import cache, lru_cache
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from yarl import URL
 
 from proxy.config.settings import Config, Price
 from proxy.model.record import AttemptRecord, Billing, Measurement
+from proxy.model.spend import FROM_CONFIG, FROM_PROVIDER
 
 if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
@@ -24,7 +26,6 @@ if TYPE_CHECKING:
 
 Measured = TypeVar("Measured", bound=Measurement)
 
-FROM_CONFIG, FROM_PROVIDER = "config", "provider"
 _PLAIN = Billing()
 _CACHE_WRITE, _CACHE_WRITE_1H = 1.25, 2.0  # times the input price, as Anthropic charges
 _NAMES_IN_THE_LIST = {
@@ -63,17 +64,22 @@ def priced(record: Measured, config: Config) -> Measured:
     return replace(record, cost_usd=cost.usd, price_source=cost.source, attempts=attempts)
 
 
-def cost_of_prompt(tokens: int, upstream: str, model: str | None, config: Config, time: str) -> Cost:
-    """With nothing cached and nothing written."""
-    return _configured(Tokens(tokens), config, upstream, model) or _listed(
-        Tokens(tokens), config, upstream, model, time
-    )
+def estimate(tokens: Tokens, config: Config, upstream: str, model: str | None, time: str) -> Cost:
+    """Of one request that has no reply to go by."""
+    return _configured(tokens, config, upstream, model) or _listed(tokens, config, upstream, model, time)
+
+
+def how_to_price() -> str:
+    if find_spec("genai_prices"):
+        return "Add prices to the config."
+    return "Add prices to the config, or install the extra `prices` for hosted providers' own."
 
 
 def _cost_of_reply(record: Measurement, config: Config) -> Cost:
     billing = record.billing or _PLAIN
     stated = None if billing.stated_usd is None else Cost(billing.stated_usd, FROM_PROVIDER)
-    if not record.has_usage:
+    hides_its_audio = record.first_audio_ms is not None and not billing.audio_completion_tokens
+    if not record.has_usage or hides_its_audio:
         return stated or Cost()
     tokens = Tokens(record.prompt_tokens or 0, record.cached_tokens or 0, record.output_tokens, billing)
     asked = record.winning_backup or record
@@ -88,7 +94,7 @@ def _cost_of_reply(record: Measurement, config: Config) -> Cost:
 
 def _estimated(attempt: AttemptRecord, record: Measurement, config: Config) -> AttemptRecord:
     """It was stopped before it gave its usage, but it had been sent the same prompt as the winner."""
-    cost = cost_of_prompt(record.prompt_tokens or 0, attempt.upstream, attempt.model, config, record.time)
+    cost = estimate(Tokens(record.prompt_tokens or 0), config, attempt.upstream, attempt.model, record.time)
     return replace(attempt, estimated_cost_usd=cost.usd, price_source=cost.source)
 
 
@@ -132,17 +138,22 @@ def _listed(tokens: Tokens, config: Config, upstream: str, model: str | None, ti
     listed = _listed_model(known.shown_url, model) if known and model else None
     if listed is None:
         return Cost()
-    tier = tokens.billing.service_tier
-    context = {"service_tier": tier} if tier else None
-    if context and not any(variant.when == context for variant in listed.price_variants or ()):
+    when, tier = datetime.fromisoformat(time), tokens.billing.service_tier
+    context = {"service_tier": tier, "speed": tier} if tier else None  # the list has two names for it
+    if context and not _has_variant(listed, context, when):  # the library would give the standard rates
         return Cost()
-    own = vars(listed.get_prices(datetime.fromisoformat(time), context))
+    own = {name: rate for name, rate in vars(listed.get_prices(when, context)).items() if rate is not None}
     rates = {ours: _rate(own[theirs], tokens.prompt) for ours, theirs in _NAMES_IN_THE_LIST.items() if theirs in own}
     if not {"input", "output"} <= rates.keys() or any(map(own.get, _CHARGES_NOT_COUNTED)):
         return Cost()
     for write in ("cache_write", "cache_write_1h"):  # in the list, a rate that is missing is not charged apart
         rates.setdefault(write, rates.get("cache_write", rates["input"]))
     return _charge(tokens, Price(**rates), _library_name())
+
+
+def _has_variant(model: "ModelInfo", context: dict[str, str], when: datetime) -> bool:
+    matching = (each for each in model.price_variants or () if each.when.items() <= context.items())
+    return any(each.constraint is None or each.constraint.active(when) for each in matching)
 
 
 def _rate(listed: Any, prompt_tokens: int) -> float:

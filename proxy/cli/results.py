@@ -79,13 +79,13 @@ def progress_bar() -> Progress:
 
 
 def print_json(result: object) -> None:
-    def plain(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: plain(item) for key, item in value.items()}
+    def plain(value: Any, places: int = 4) -> Any:
+        if isinstance(value, dict):  # a request may cost a millionth of a dollar
+            return {key: plain(item, 12 if "usd" in str(key) else places) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [plain(item) for item in value]
+            return [plain(item, places) for item in value]
         if isinstance(value, float):  # JSON has no infinity
-            return round(value, 4) if math.isfinite(value) else "Infinity" if value > 0 else "-Infinity"
+            return round(value, places) if math.isfinite(value) else "Infinity" if value > 0 else "-Infinity"
         return printable(value) if isinstance(value, str) else value
 
     click.echo(json.dumps(plain(msgspec.to_builtins(result)), indent=1, ensure_ascii=False))

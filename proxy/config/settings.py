@@ -324,7 +324,8 @@ class Config(Struct, frozen=True):
                     problem = f"is not an upstream: choose from {', '.join(self.upstreams)}"
                     raise Conflict(problem, "upstreams", key, role, "upstream")
         for target in self.prices:
-            self._check_priced(target)
+            if not re.fullmatch(r"[^:\s]+:\S.*", target):  # a model's name may hold colons, and an upstream's may not
+                raise Conflict("must be UPSTREAM:MODEL, such as openai:gpt-4.1", "prices", target)
         owners: dict[str, str] = {}
         for key, shadow in self.shadows.items():
             if (owner := owners.setdefault(shadow.name, key)) != key:
@@ -334,12 +335,6 @@ class Config(Struct, frozen=True):
         edges = self.buckets
         if edges is not None and not (0 < len(edges) <= 100 and list(edges) == sorted(set(edges))):
             raise Conflict("must be 1 to 100 durations, in rising order", "buckets")
-
-    def _check_priced(self, target: str) -> None:
-        upstream, _, model = target.partition(":")  # a model's name may hold colons, and an upstream's may not
-        if upstream not in self.upstreams or not model or model != model.strip():
-            problem = f"must be UPSTREAM:MODEL, with one of these upstreams: {', '.join(self.upstreams) or 'none'}"
-            raise Conflict(problem, "prices", target)
 
     @property
     def admin_address(self) -> Address | None:
@@ -384,7 +379,12 @@ class Config(Struct, frozen=True):
             for key, shadow in self.shadows.items()
             if (users := self._who_shares(key, shadow))
         ]
-        return no_key + shared
+        unused = [
+            f"The price of {target} will not be used: the upstreams are {', '.join(self.upstreams) or 'none'}."
+            for target in self.prices
+            if target.partition(":")[0] not in self.upstreams
+        ]
+        return no_key + shared + unused
 
     def shadow_notices(self) -> list[str]:
         """What each shadow does, and where callers' words go because of it."""

@@ -98,5 +98,4 @@ def with_keys(config: Config, targets: Sequence[Target], variables: Sequence[str
         except ValueError:
             shown = variable if variable.isupper() and variable.isidentifier() else "that variable"  # it may be a key
             raise BadInput(f"--api-key-env: {shown} is unset or holds no key; give the variable's name") from None
-    prices = {name: price for name, price in config.prices.items() if name.partition(":")[0] in upstreams}
-    return replace(config, upstreams=upstreams, prices=prices, capture=None)
+    return replace(config, upstreams=upstreams, capture=None)

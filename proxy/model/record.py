@@ -1,7 +1,7 @@
 """What one request came to. Metrics, the log, captures and reports all read this and nothing else.
 
 The relay makes a `Measurement` of what it saw on the wire. The recorder adds what it reads in the prompt, and that is
-the `Record`. Neither changes once it is made. docs/records.md describes each field.
+the `Record`. Neither changes once it is made. docs/reference/records.md describes each field.
 """
 
 from datetime import UTC, datetime
@@ -56,6 +56,10 @@ class AttemptRecord(Struct, frozen=True, kw_only=True):
     cause: BackupCause | None = None  # of a backup
     estimated_cost_usd: float | None = None  # of one that lost
     price_source: str | None = None
+
+    @property
+    def target(self) -> str:
+        return f"{self.upstream}:{self.model or 'unknown'}"
 
 
 class Billing(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):

@@ -7,9 +7,11 @@ from operator import add
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from proxy.model.record import Measurement
+from proxy.model.record import AttemptRecord, Measurement
 
 NOT_KNOWN = "not known"
+FROM_CONFIG, FROM_PROVIDER = "config", "provider"  # any other `price_source` is a price list, with its version
+_SOURCES = {FROM_CONFIG: "the config", FROM_PROVIDER: "the provider's replies"}
 
 
 class Spend(Struct, gc=False):
@@ -35,6 +37,12 @@ class Spend(Struct, gc=False):
         return spend
 
     def add(self, record: Measurement) -> None:
+        self.add_reply(record)
+        if len(record.attempts) > 1:
+            for attempt in record.lost_attempts:
+                self.add_lost(attempt)
+
+    def add_reply(self, record: Measurement) -> None:
         if record.prompt_tokens is not None:
             self.input_tokens += record.prompt_tokens
             self.cached_tokens += record.cached_tokens or 0
@@ -46,12 +54,12 @@ class Spend(Struct, gc=False):
             self.no_price += 1
         elif record.may_be_billed:
             self.no_usage += 1
-        if len(record.attempts) > 1:
-            for attempt in record.lost_attempts:
-                self.lost_attempts += 1
-                if attempt.estimated_cost_usd is not None:
-                    self.lost_priced += 1
-                    self.lost_usd += attempt.estimated_cost_usd
+
+    def add_lost(self, attempt: AttemptRecord) -> None:
+        self.lost_attempts += 1
+        if attempt.estimated_cost_usd is not None:
+            self.lost_priced += 1
+            self.lost_usd += attempt.estimated_cost_usd
 
     def __add__(self, other: "Spend") -> "Spend":
         return Spend(*map(add, astuple(self), astuple(other)))
@@ -77,12 +85,12 @@ def dollars(usd: float) -> str:
     return f"${usd:,.{places}f}"
 
 
-def cost_text(spend: Spend) -> str:
-    """For a table's cell: "$0.42", "at least $0.42" or "not known"."""
+def cost_text(spend: Spend, per: float = 1) -> str:
+    """For a table's cell: "$0.42", "at least $0.42" or "not known". The dollars are divided by `per`."""
     is_whole = not (spend.unpriced or spend.lost_attempts)
     if is_whole:
-        return dollars(spend.usd) if spend.priced else "nothing billed"
-    return f"at least {dollars(spend.usd)}" if spend.usd else NOT_KNOWN
+        return dollars(spend.usd / per) if spend.priced else "nothing billed"
+    return f"at least {dollars(spend.usd / per)}" if spend.usd else NOT_KNOWN
 
 
 def cost_gaps(spend: Spend) -> list[str]:
@@ -102,6 +110,18 @@ def cost_gaps(spend: Spend) -> list[str]:
 def cost_sentence(spend: Spend) -> str:
     """Such as "at least $0.42; 12 requests have no price"."""
     return "; ".join([cost_text(spend), *cost_gaps(spend)])
+
+
+def sources_text(sources: Iterable[str | None]) -> str:
+    """A sentence that says where prices came from, given records' `price_source`. Empty if none did."""
+    names = [_SOURCES.get(source, source) for source in sorted({*filter(None, sources)})]
+    return f"Prices are from {' and '.join(names)}." if names else ""
+
+
+def price_lists_text(sources: Iterable[str | None]) -> str:
+    """Where there is little room, only a price list is named, since it may be out of date."""
+    sources = {*filter(None, sources)}
+    return sources_text(sources) if sources - _SOURCES.keys() else ""
 
 
 def _requests(count: int) -> str:

@@ -7,7 +7,7 @@ from proxy.lenient import count, dig, text
 from proxy.model.record import Billing
 
 _PLAIN = Billing()
-_STANDARD_TIERS = ("default", "auto", "standard", "on_demand")
+_STANDARD_TIERS = ("default", "auto", "standard", "on_demand", "unspecified")
 _TIER = re.compile(r"[a-z_]{1,32}")
 _TICKS_IN_A_DOLLAR = 10**10
 _DEAREST = 10_000  # dollars for one reply; more is a mistake

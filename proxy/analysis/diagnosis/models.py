@@ -12,6 +12,7 @@ from proxy.analysis.diagnosis.model_time import ModelTime
 from proxy.analysis.diagnosis.prompt_cost import PromptCost
 from proxy.analysis.diagnosis.regression import Vector
 from proxy.analysis.diagnosis.rows import Row
+from proxy.model.spend import Spend, dollars, price_lists_text
 
 _HUNG_AFTER, _HUNG_USUAL = 700, 500  # ms, for a model that has never answered
 _FAR, _FAR_SHARE, _FAR_SCALES = 300, 0.75, 4  # ms, a share of the usual time, and spreads beyond it
@@ -35,6 +36,16 @@ class Model:
         self.name, self.quoted, self.rows = name, shlex.quote(name), rows
         self.time = ModelTime(rows)
         self.prompt = PromptCost(self.time, unused_tools)
+
+    def cost_of_racing(self, share: float) -> str:
+        """A sentence, for a backup that is sent this share of the requests. Each is taken to cost as much again."""
+        records = [row.record for row in self.rows]
+        each = Spend.of(records).usd_per_request
+        if each is None:
+            return "What that would cost is not known."
+        listed = price_lists_text(record.price_source for record in records)
+        added, now = dollars(1000 * each * share), dollars(1000 * each)
+        return f"At this model's price, that adds about {added} to the {now} that 1,000 requests cost. {listed}".strip()
 
     @cached_property
     def race(self) -> Race:

@@ -3,11 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from statistics import median
 
 import numpy as np
 
+from proxy.analysis import zone
 from proxy.analysis.diagnosis import terms
 from proxy.analysis.diagnosis.cause import BACKUP_ELSEWHERE, Case, Cause, Claim, Evidence, Round
 from proxy.analysis.diagnosis.models import Model
@@ -18,6 +18,7 @@ from proxy.analysis.diagnosis.traffic import Traffic
 from proxy.model.enums import FindingCode, Stage
 
 _SLOW_PERIOD, _SLOW_PERIOD_SHARE = 100, 0.3  # ms, and a share of the usual time
+_HOUR = 3_600_000  # ms
 _USUAL_QUEUE, _NEAR = 50, 100  # ms
 _RIVALS = {  # each with a command that would show it
     Factor.SIZE: ("long_prompt", "firstword probe {model} --system FILE"),
@@ -36,10 +37,6 @@ def rivals_of(factor: Factor, model: Model) -> dict[str, str]:
     return {_RIVALS[rival][0]: _RIVALS[test][1].format(model=model.quoted) for rival, test in tests.items()}
 
 
-def _moment(ms: float) -> str:
-    return f"{datetime.fromtimestamp(ms / 1000, UTC):%Y-%m-%d %H:%M:%S}"
-
-
 def _of_the_served_model(model: Model) -> Vector:
     return noticeable(model.time.effect_of(Factor.SERVED))
 
@@ -50,10 +47,10 @@ def _served(case: Case) -> Evidence:
     names = terms.served_names(rows)
     slower = names[int(np.argmax(saved))]
     quicker = Counter(name for name, ms in zip(names, saved, strict=True) if not ms).most_common(1)[0][0]
-    since = _moment(rows[names.index(slower)].start)
+    since = zone.moment(rows[names.index(slower)].start)
     rivals = rivals_of(Factor.SERVED, case.model)
     rivals.pop("slow_period", None)  # a new model always comes at some time, and is the more specific cause
-    words = f"{slower}, first seen at {since} UTC, is {saved.max():,.0f} ms slower than {quicker}."
+    words = f"{slower}, first seen at {since}, is {saved.max():,.0f} ms slower than {quicker}."
     return Evidence(words, {"snapshot": quicker}, rivals)
 
 
@@ -70,7 +67,7 @@ def _release(case: Case) -> Evidence:
     flag = "release" if slower.record.release else "prompt-version"
     words = (
         f"With {flag.replace('-', ' ')} {slower.version} of agent {slower.record.agent}, first seen at "
-        f"{_moment(slower.start)} UTC, the model takes {saved.max():,.0f} ms longer than with {quicker}."
+        f"{zone.moment(slower.start)}, the model takes {saved.max():,.0f} ms longer than with {quicker}."
     )
     blanks = {"flag": flag, "before": quicker, "after": slower.version}
     return Evidence(words, blanks, rivals_of(Factor.RELEASE, case.model))
@@ -85,7 +82,7 @@ def _load(case: Case) -> Evidence:
     saved, load = _of_load(case.model), np.array([row.in_flight for row in case.model.rows])
     high = int(np.quantile(load[saved > 0], 0.9, method="lower"))
     words = (
-        f"With {high} other requests in flight, it takes {saved[load == high].mean():,.0f} ms longer than with "
+        f"With {high} other requests running, it takes {saved[load == high].mean():,.0f} ms longer than with "
         f"{load.min()}."
     )
     if case.model.prompt.own_queue.any():
@@ -103,19 +100,28 @@ def _of_periods(model: Model) -> Vector:
     return np.where(slow, usual, 0)
 
 
+def _clock(hour_in_utc: float, on_the_day_of: float) -> str:
+    """In the reader's zone."""
+    midnight = on_the_day_of - on_the_day_of % (24 * _HOUR)
+    return zone.shown(midnight + hour_in_utc * _HOUR)[11:16]
+
+
 def _period(case: Case) -> Evidence:
     assert case.model
     time, saved = case.model.time, _of_periods(case.model)
     edges = np.flatnonzero(np.diff([0, *(saved > 0), 0])).reshape(-1, 2)
     worst = sorted(sorted(edges.tolist(), key=lambda run: -saved[run[0] : run[1]].sum())[:3])
-    when = "; ".join(f"from {_moment(time.rows[a].start)} to {_moment(time.rows[b - 1].start)}" for a, b in worst)
-    when += " UTC" + f", and {len(edges) - 3} more" * (len(edges) > 3)
+    when = "; ".join(f"from {zone.between(time.rows[a].start, time.rows[b - 1].start)}" for a, b in worst)
+    if len(edges) > 3:
+        when += f", and {len(edges) - 3} more"
     for term in time.terms:
         if term.hours and np.mean(saved[term.column > 0] > 0) > 0.7 and len(edges) > 1:
-            first, last = (f"{int(hour):02}:{int(hour % 1 * 60):02}" for hour in term.hours)
-            when = f"each day from {first} to {last} UTC"
+            first, last = (_clock(hour, time.rows[-1].start) for hour in term.hours)
+            when = f"each day from {first} to {last} {zone.name()}"
+    share = float(np.mean(saved > 0))
     usual = float(np.quantile(time.fit.completed[saved == 0], 0.95))
-    words = f"It took {saved[saved > 0].mean():,.0f} ms longer {when}. At such times, the backup doubles the requests."
+    words = f"It took {saved[saved > 0].mean():,.0f} ms longer {when}. "
+    words += f"A backup would then double the number of requests. {case.model.cost_of_racing(share)}"
     return Evidence(words, {"after": 50 * math.ceil(usual / 50)}, rivals_of(Factor.PERIOD, case.model))
 
 
@@ -126,7 +132,7 @@ def _of_the_queue(model: Model) -> Vector:
 def _queue(case: Case) -> Evidence:
     times = [row.queue_ms for charge in case.charges if (row := case.traffic.row_of(charge.part))]
     return Evidence(
-        f"By the provider's own account they queued for a median {median(times):,.0f} ms, at any load of yours."
+        f"The provider says that they usually waited {median(times):,.0f} ms in its queue, however few you sent."
     )
 
 
@@ -142,8 +148,8 @@ def _of_the_network(model: Model) -> Vector:
 def _network(case: Case) -> Evidence:
     assert case.model
     return Evidence(
-        f"A median {_outside(case.model):,.0f} ms passed outside the provider's own clock: in the network, and in any "
-        f"gateway. The estimate is for bringing it down to {_NEAR} ms."
+        f"The network, and any gateway, usually took {_outside(case.model):,.0f} ms. "
+        f"The estimate is for bringing it down to {_NEAR} ms."
     )
 
 
@@ -157,7 +163,7 @@ CAUSES = [
     Cause(
         "served_model_changed",
         "The provider serves a slower model under the same name",
-        'Pin the snapshot: model="{snapshot}".',
+        'Ask for the faster version by name: model="{snapshot}".',
         saves=_of_the_served_model,
         evidence=_served,
     ),
