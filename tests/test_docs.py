@@ -16,6 +16,7 @@ import yaml
 from proxy.analysis.diagnosis.cause import Kind
 from proxy.analysis.diagnosis.causes import CAUSES
 from proxy.cli import main
+from proxy.config.file import parse
 from proxy.config.settings import Config
 from proxy.formats import FORMATS
 from proxy.model.enums import REQUEST_OUTCOMES, FindingCode, Verdict
@@ -132,6 +133,13 @@ def listed(page, title):
     return sorted(name for _, cells in rows(page, title) for name in quoted(cells[0]))
 
 
+def assert_agree(documented, in_the_code):
+    documented, in_the_code = Counter(list(documented)), Counter(list(in_the_code))
+    lacks, has_too_many = sorted(in_the_code - documented), sorted(documented - in_the_code)
+    if lacks or has_too_many:
+        pytest.fail(f"Add to the manual: {lacks}\nRemove from it: {has_too_many}")
+
+
 def settings_of(struct, prefix=""):
     """Each setting's dotted name, its field, and the type that carries its parser."""
     kinds = get_type_hints(struct, include_extras=True)
@@ -152,7 +160,9 @@ def default_of(field):
         return "required"
     if field.default is msgspec.NODEFAULT:
         return field.default_factory() or "none"
-    return "none" if field.default in (None, ()) else field.default
+    if field.default in (None, ()):
+        return "none"
+    return set(field.default) if type(field.default) is tuple else field.default
 
 
 def value_in(cell, kind):
@@ -160,9 +170,9 @@ def value_in(cell, kind):
     if not quoted(cell):
         return cell
     if get_origin(kind) is tuple:
-        return tuple(quoted(cell))
-    parse = get_args(kind)[1]
-    return parse(*quoted(cell))
+        return set(quoted(cell))
+    _, parser = get_args(kind)
+    return parser(*quoted(cell))
 
 
 def test_the_settings_and_their_defaults():
@@ -171,7 +181,7 @@ def test_the_settings_and_their_defaults():
         for name in quoted(names):
             documented[".".join([*quoted(headings[0]), name])] = default
     settings = list(settings_of(Config))
-    assert set(documented) == {name for name, _, _ in settings}
+    assert_agree(documented, (name for name, _, _ in settings))
     for name, field, kind in settings:
         assert value_in(documented[name], kind) == default_of(field), name
 
@@ -179,7 +189,7 @@ def test_the_settings_and_their_defaults():
 def test_the_commands_and_their_flags():
     context = click.Context(main)
     commands = {name: main.get_command(context, name) for name in main.list_commands(context)}
-    assert {usage.split()[0] for usage in listed("reference/commands", "Command")} == set(commands)
+    assert_agree((usage.split()[0] for usage in listed("reference/commands", "Command")), commands)
     documented = {
         f"{command} {usage.split()[0]}"
         for headings, cells in rows("reference/commands", "Flag of .*")
@@ -187,7 +197,8 @@ def test_the_commands_and_their_flags():
         for usage in quoted(cells[0])
     }
     options = [(name, each) for name, command in commands.items() for each in command.params]
-    assert documented == {f"{name} {flag}" for name, each in options for flag in each.opts if flag.startswith("--")}
+    flags = {f"{name} {flag}" for name, option in options for flag in option.opts if flag.startswith("--")}
+    assert_agree(documented, flags)
 
 
 async def test_the_metrics_and_their_labels(start, provider):
@@ -209,7 +220,9 @@ async def test_the_metrics_and_their_labels(start, provider):
         for headings, cells in rows("reference/metrics", "Metric")
         for name in quoted(cells[0])
     }
-    assert documented == {name: each for name, each in labels.items() if "_process_" not in name}
+    own = {name: each for name, each in labels.items() if "_process_" not in name}
+    assert_agree(documented, own)
+    assert documented == own
 
 
 def test_the_alerts_and_their_severities():
@@ -246,9 +259,26 @@ NAMES = {
 
 @pytest.mark.parametrize(("page", "title"), NAMES)
 def test_a_table_lists_each_name_once_and_no_other(page, title):
-    assert listed(page, title) == sorted(NAMES[page, title])
+    assert_agree(listed(page, title), map(str, NAMES[page, title]))
 
 
 def test_the_required_keys_of_timings():
     documented = [quoted(key)[0] for _, (key, text) in rows("reference/records", "Key") if text.startswith("Required")]
     assert documented == [field.name for field in msgspec.structs.fields(Posted) if field.required]
+
+
+def test_the_errors_and_messages_to_look_up_are_in_the_source():
+    files = [*(ROOT / "proxy").rglob("*.py"), *(ROOT / "agent/firstword_agent").glob("*.py")]
+    source = "".join(file.read_text(encoding="utf-8") for file in files)
+    codes = [f'"{code}"' for code in listed("reference/limits", "Status and code")]
+    messages = [text for text in listed("../agent/README", "Message") if not re.search(r"\d", text)]
+    assert codes and messages
+    assert [text for text in codes + messages if text not in source] == []
+
+
+def test_the_production_config_is_valid(monkeypatch):
+    page = (ROOT / "docs/guide/production.md").read_text(encoding="utf-8")
+    (config,) = re.findall(r"```yaml\n(.*?)```", page, flags=re.DOTALL)
+    for variable in re.findall(r"\$\{(\w+)\}", config):
+        monkeypatch.setenv(variable, "a-long-enough-secret")
+    assert parse(config.encode(), "config.yaml").warnings() == []
