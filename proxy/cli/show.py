@@ -4,12 +4,16 @@ from pathlib import Path
 
 import click
 
+from proxy.cli.filters import timezone_option
 from proxy.cli.results import PATH, print_json
+from proxy.model.shadow import ShadowRecord
 from proxy.model.text import MAX_TEXT, printable
 from proxy.problems import BadInput
-from proxy.report.call_view import call_as_data, draw_call
+from proxy.report.call_text import draw_call, draw_request
+from proxy.report.call_view import call_as_data, call_view, place_of
+from proxy.report.capture_text import Previous, draw_capture
 from proxy.report.load import Loader, is_capture
-from proxy.report.request_view import Previous, draw_request
+from proxy.report.request_view import request_view
 from proxy.report.terminal import new_console
 from proxy.sinks.capture import Captured
 from proxy.turns.grouping import Call, calls_of
@@ -20,8 +24,9 @@ from proxy.turns.grouping import Call, calls_of
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
 @click.option("--raw", is_flag=True, help="Print the exact bytes that the agent sent. It needs a capture.")
 @click.option("--json", "as_json", is_flag=True, help="Print a call's turns, or a request's record, as JSON.")
+@timezone_option
 def show(wanted: str, paths: tuple[Path, ...], raw: bool, as_json: bool) -> None:
-    """Print a call's turns, or one request as the model saw it.
+    """Tell what a caller went through, turn by turn, or show one request.
 
     ID is a call's id or a request's. PATH is a record file, a history, or a capture
     folder, which also has the words.
@@ -34,22 +39,30 @@ def show(wanted: str, paths: tuple[Path, ...], raw: bool, as_json: bool) -> None
     if captured:  # the rest of its call is beside it
         folders = {file.parent for file in loader.files if wanted in file.name}
         loader.files = [file for file in loader.files if file.parent in folders]
-    calls = [
-        call
-        for call in calls_of(loader.records(about=wanted))
-        if (call.id == wanted and call.turns) or any(wanted in (each.id, each.call_id) for each in call.records)
-    ]
+    shadows: list[ShadowRecord] = []
+    loader.on_shadow = shadows.append
+    calls = [call for call in calls_of(loader.records(about=wanted)) if _is_about(call, wanted)]
     if not calls:
         raise BadInput(f"found no request or call {printable(wanted)} in {', '.join(map(str, paths))}")
     if raw:
         raise BadInput("--raw needs a request's id and its capture; records hold no message text")
+    conversations = [call for call in calls if call.id == calls[0].id]
     record = next((each for each in calls[0].records if each.id == wanted), None)
+    console = new_console()
     if as_json:
-        print_json(record or {"v": 1, **call_as_data(calls[0])})
+        print_json(record or {"v": 1, **call_as_data(conversations)})
     elif record:
-        draw_request(new_console(), record, captured, _previous(wanted, calls[0], loader))
+        draw_request(console, request_view(record), place_of(record, calls[0], shadows))
+        if captured:
+            draw_capture(console, record, captured, _previous(wanted, calls[0], loader))
     else:
-        draw_call(new_console(), calls[0])
+        draw_call(console, call_view(conversations, shadows))
+
+
+def _is_about(call: Call, wanted: str) -> bool:
+    if call.id == wanted and call.turns:
+        return True
+    return any(wanted in (record.id, record.call_id) for record in call.records)
 
 
 def _capture_of(request_id: str, loader: Loader) -> Captured | None:

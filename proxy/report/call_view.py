@@ -17,7 +17,7 @@ from proxy.model.shadow import ShadowRecord
 from proxy.model.spend import Spend, cost_sentence, price_lists_text
 from proxy.model.stages import STAGES
 from proxy.report.request_view import Advice, AttemptView, attempts_of, what_it_did
-from proxy.report.turn_story import STAGE_MEANINGS, Part, hedged, parts_of, story_of
+from proxy.report.turn_story import NOTICEABLE, STAGE_MEANINGS, Part, hedged, parts_of, story_of
 from proxy.turns.grouping import Call
 from proxy.turns.request import Request
 from proxy.turns.turn import Accuracy, Duration, EndedBy, ToolRun, Turn
@@ -31,8 +31,16 @@ _VERDICTS = {  # each with its tone
     Verdict.FAILED: ("failed", "bad"),
     Verdict.UNKNOWN: ("unknown", "quiet"),
 }
+_FARED = {
+    Verdict.MET: "{was} on time",
+    Verdict.LATE: "{was} late",
+    Verdict.UNANSWERED: "went unanswered",
+    Verdict.FAILED: "failed",
+}
+_WITHOUT_TIMINGS = (
+    "Without them, the figures leave out hearing the caller, making speech, and whatever the agent said by itself."
+)
 _MAX_DIAGNOSED = 500  # requests
-_NOTICEABLE = 5  # ms
 
 
 class RequestLine(NamedTuple):
@@ -74,7 +82,7 @@ class TurnView(NamedTuple):
         for part in self.parts:
             first.setdefault(part.label, part)
             took[part.label] = took.get(part.label, 0) + part.end - part.start
-        return [(part, round(took[label])) for label, part in first.items() if took[label] >= _NOTICEABLE]
+        return [(part, round(took[label])) for label, part in first.items() if took[label] >= NOTICEABLE]
 
 
 class Conversation(NamedTuple):
@@ -153,7 +161,7 @@ def call_view(calls: Sequence[Call], shadows: Iterable[ShadowRecord] = ()) -> Ca
         remarks=_remarks(calls),
         advice=_advice(calls),
         terms=_terms(turns),
-        stages={stage: STAGE_MEANINGS[stage] for stage in STAGES if stage in seen},
+        stages={stage: f"time spent {STAGE_MEANINGS[stage]}" for stage in STAGES if stage in seen},
     )
 
 
@@ -184,20 +192,21 @@ def _answer(call: Call, turns: Sequence[TurnView]) -> str:
     if not timed:
         is_going_on = any(turn.why is Why.IN_PROGRESS for turn in call.turns)
         return "No turn has been judged yet." if is_going_on else "No turn of this call could be judged."
-    if counts[Verdict.MET] == len(timed):
+    on_time = counts[Verdict.MET]
+    others = [verdict for verdict in _FARED if counts[verdict] and verdict is not Verdict.MET]
+    if len(timed) == 1:
+        answer = f"The one turn {_fared(others[0] if others else Verdict.MET, 1)}."
+    elif not others:
         longest = max(timed, key=lambda view: view.turn.dead_air_ms)
-        whole = "The one turn was" if len(timed) == 1 else f"All {len(timed):,} turns were"
-        answer = f"{whole} on time, with at most {longest.dead_air} of dead air."
+        answer = f"All {on_time:,} turns were on time. The longest silence was {longest.dead_air}."
     else:
-        outcomes = {
-            "was late" if counts[Verdict.LATE] == 1 else "were late": counts[Verdict.LATE],
-            "went unanswered": counts[Verdict.UNANSWERED],
-            "failed": counts[Verdict.FAILED],
-        }
-        others = ", ".join(f"{count:,} {words}" for words, count in outcomes.items() if count)
-        verb = "was" if 1 in (counts[Verdict.MET], len(timed)) else "were"
-        answer = f"{counts[Verdict.MET]:,} of {plural(len(timed), 'turn')} {verb} on time; {others}."
+        rest = ", ".join(f"{counts[verdict]:,} {_fared(verdict, counts[verdict])}" for verdict in others)
+        answer = f"{on_time:,} of {len(timed):,} turns {_fared(Verdict.MET, on_time)}; {rest}."
     return f"{answer} {unjudged:,} more could not be judged." if unjudged else answer
+
+
+def _fared(verdict: Verdict, turns: int) -> str:
+    return _FARED[verdict].format(was="was" if turns == 1 else "were")
 
 
 def _cost(call: Call, shadows: Shadows) -> str:
@@ -205,10 +214,11 @@ def _cost(call: Call, shadows: Shadows) -> str:
         return "Tokens and cost are not known, because the model's requests did not pass through firstword."
     spend = Spend.of(call.records)
     sentences = [f"Cost of {plural(len(call.records), 'request')}: {cost_sentence(spend)}."]
-    if spend.input_tokens or spend.output_tokens:
+    if spend.input_tokens:
         at_least = "at least " if spend.no_usage else ""
         cached = f" ({spend.cached_tokens:,} cached)" if spend.cached_tokens else ""
-        sentences.append(f"Tokens: {at_least}{spend.input_tokens:,} in{cached} and {spend.output_tokens:,} out.")
+        out = f" and {spend.output_tokens:,} out" if spend.output_tokens else ""
+        sentences.append(f"Tokens: {at_least}{spend.input_tokens:,} in{cached}{out}.")
     if own := [shadows[record.id] for record in call.records if record.id in shadows]:
         sentences.append(f"Cost of {plural(len(own), 'shadow')}, on top of that: {cost_sentence(Spend.of(own))}.")
     sentences.append(price_lists_text(record.price_source for record in call.records))
@@ -223,10 +233,8 @@ def _remarks(calls: Sequence[Call]) -> list[str]:
         remarks.append("The agent sent no call id, so this call was inferred from its requests' histories.")
     if any(turn.basis is Basis.MODEL for call in calls for turn in call.turns):
         has_some = any(turn.timings for call in calls for turn in call.turns)
-        remarks.append(
-            f"The agent sent no timings{' for some turns' if has_some else ''}, so the time spent on hearing the "
-            f"caller and on making speech is not in {'their' if has_some else 'these'} figures."
-        )
+        which = "Some turns have" if has_some else "This call has"
+        remarks.append(f"{which} none of the agent's timings. {_WITHOUT_TIMINGS}")
     return remarks
 
 

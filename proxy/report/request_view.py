@@ -1,168 +1,211 @@
-"""One request in the terminal: its timeline and, from a capture, what the model saw and said."""
+"""One request as people read it. The terminal and the page both draw this, and add no words of their own about it."""
 
-import re
 from typing import NamedTuple
 
-from rich.console import Console
-from rich.padding import Padding
-from rich.text import Text
-
-from proxy.analysis.cells import counted, number, table
+from proxy.analysis import zone
+from proxy.analysis.cells import counted, number
 from proxy.analysis.diagnosis.causes import CAUSES
-from proxy.formats import FORMATS
-from proxy.formats.base import WireFormat
-from proxy.lenient import ANY, decode
-from proxy.model.enums import FindingCode
+from proxy.model.enums import FAILURES, AttemptRole, BackupCause, BudgetVerdict, Outcome
 from proxy.model.marks import FIRST_ANSWER, MARKS
-from proxy.model.record import Record
-from proxy.model.text import printable
-from proxy.prompt.conversation import Conversation, Kind, Part
-from proxy.report.prompt_change import Edit, PromptChange, first_change, label_of
-from proxy.report.terminal import draw_tables
-from proxy.sinks.capture import Captured
+from proxy.model.record import AttemptRecord, Measurement, Record
+from proxy.model.spend import Spend, cost_sentence, sources_text
 
-_ESCAPE = r"\\u[0-9a-fA-F]{4}"
-_BAR = 30
-_EDITS, _AROUND, _WITHIN = 5, 40, 300  # how many edits are shown, and how many characters around and of each
-_CHANGED = "cache_prefix_broken: changed since the last request"
+Sent = Measurement | AttemptRecord
 
-
-class Previous(NamedTuple):
-    """The call's spoken request before the one that is shown."""
-
-    id: str
-    captured: Captured | None
-
-
-def draw_request(console: Console, record: Record, captured: Captured | None, previous: Previous | None) -> None:
-    facts = {
-        "time": record.time,
-        "model": record.target,
-        "call": record.call_id and f"{record.call_id}{' (inferred)' * record.call_inferred}, turn {record.turn}",
-        "outcome": ", ".join(str(fact) for fact in (record.outcome, record.status, record.error) if fact),
-        "budget": record.budget,
-        "tokens": _figures(record, "tokens", "prompt", "cached", "completion", "reasoning"),
-        "bytes": _figures(record, "bytes", "system", "tool_schema", "history", "tool_result"),
-        "turn, ms": _figures(record, "ms", "turn_wait", "turn_tool", "turn_retry"),
-        "escapes": record.escapes and f"{counted(record.escapes)}; {record.escapes_repaired:,} repaired",
-    }
-    console.print(printable(record.id) + " (simulated)" * record.simulated, style="bold")
-    for name, value in facts.items():
-        if value:
-            console.print(f"{name:<10} {printable(str(value))}")
-    for attempt in record.attempts:
-        trip = f"{attempt.upstream}:{attempt.model} from {number(attempt.start_ms)} ms, {attempt.outcome}"
-        if attempt.cause:
-            trip += f" (the primary: {attempt.cause})"
-        console.print(printable(f"{attempt.role:<10} {trip}"))
-    for code in record.findings:
-        title, cure = CAUSES[code].title, CAUSES[code].cure_for(record)
-        changed = f" ({record.prefix_change})" if code is FindingCode.CACHE_PREFIX_BROKEN else ""
-        console.print(printable(f"finding    {code}{changed}: {title}. {cure}"), style="yellow")
-    _draw_timeline(console, record)
-    if captured and (wire_format := FORMATS.get(record.api)):
-        change = _draw_change(console, captured, previous) if record.prefix_change else None
-        _draw_prompt(console, captured, wire_format, change)
-        _draw_reply(console, captured, wire_format)
+_WHY_FAILED = {
+    Outcome.REJECTED: "The proxy refused it, or shut down under it",
+    Outcome.HTTP_ERROR: "The provider answered with an error",
+    Outcome.STREAM_ERROR: "The provider sent an error within its reply",
+    Outcome.EMPTY: "The reply finished with no answer",
+    Outcome.CONNECT_ERROR: "The provider could not be reached",
+    Outcome.TIMEOUT: "No answer came before the timeout",
+    Outcome.STALLED: "The reply stopped, and the timeout passed",
+    Outcome.TRUNCATED: "The provider broke off its reply",
+    Outcome.ABANDONED: "The reply was silent for so long that the agent left",
+}
+_KEY = "Check the API key: the agent's own, or upstreams.{upstream}.api_key."
+_CHECKS: dict[Outcome | int | None, str] = {
+    Outcome.REJECTED: "Check the proxy's log, and its limits.",
+    Outcome.CONNECT_ERROR: "Check upstreams.{upstream}.base_url, and DNS, TLS and outbound rules on the proxy's host.",
+    400: "The provider refuses the request itself. Check the model's name and the agent's settings.",
+    401: _KEY,
+    402: "Check the account's credit.",
+    403: _KEY,
+    404: "Check the model's name, and the path in upstreams.{upstream}.base_url.",
+    410: "The model has been retired. Choose another.",
+    429: "Check the account's rate limit and its credit.",
+}
+_OTHERWISE = "Check the provider's status page. With upstreams.{upstream}.backup, another model can take over."
+_WHY_A_BACKUP = {
+    BackupCause.SLOW: "was slow",
+    BackupCause.HUNG: "hung",
+    BackupCause.DOWN: "was down",
+    BackupCause.FAILED: "failed",
+    BackupCause.REFUSED: "refused the account or the model",
+}
 
 
-def _figures(record: Record, unit: str, *names: str) -> str:
-    values = {name.removeprefix("turn_").replace("_", " "): getattr(record, f"{name}_{unit}") for name in names}
-    return ", ".join(f"{name} {number(value)}" for name, value in values.items() if value)
+class Moment(NamedTuple):
+    name: str
+    meaning: str
+    ms: float  # from when the proxy had the whole request
 
 
-def _draw_timeline(console: Console, record: Record) -> None:
-    times = {"connect": record.connect_ms} | {
-        mark.label: getattr(record, mark.field) for mark in MARKS if mark is not FIRST_ANSWER
-    }
-    reached = sorted(
-        ((ms, name) for name, ms in (times | {"end": record.duration_ms}).items() if ms is not None), key=lambda m: m[0]
+class AttemptView(NamedTuple):
+    attempt: AttemptRecord
+    words: str
+
+
+class Advice(NamedTuple):
+    code: str
+    title: str
+    evidence: str
+    cure: str
+
+
+class RequestView(NamedTuple):
+    record: Record
+    story: list[str]  # sentences, the answer first
+    check: str  # empty unless it failed
+    moments: list[Moment]
+    attempts: list[AttemptView]
+    advice: list[Advice]
+    facts: dict[str, dict[str, str]]  # under their headings
+
+
+def request_view(record: Record) -> RequestView:
+    return RequestView(
+        record=record,
+        story=[*what_it_did(record), *_against_its_budget(record)],
+        check=what_to_check(record) if record.failed else "",
+        moments=_moments(record),
+        attempts=attempts_of(record),
+        advice=[Advice(code, CAUSES[code].title, "", CAUSES[code].cure_for(record)) for code in record.findings],
+        facts={"Request": _known(_identity(record)), "Size and cost": _known(_sizes(record))},
     )
-    longest = max(reached[-1][0], 1)
-    rows = [(name, "█" * max(1, round(_BAR * ms / longest)), number(ms)) for ms, name in reached]
-    draw_tables(console, [table("Timeline", ("Mark", "From the agent's whole request", "ms"), rows, labels=2)])
 
 
-def _block(console: Console, label: str, words: str, remark: str = "", highlight: str = "") -> None:
-    console.print(Text.assemble((printable(label), "bold cyan"), (f"  [{remark}]" if remark else "", "yellow")))
-    text = Text("\n".join(printable(line.expandtabs(4)) for line in words.splitlines()))
-    if highlight:
-        text.highlight_regex(highlight, "underline yellow")
-    console.print(Padding(text, (0, 0, 0, 2), expand=False))
+def ms(value: float) -> str:
+    return f"{number(value)} ms"
 
 
-def _conversation_of(captured: Captured | None) -> Conversation | None:
-    wire_format = FORMATS.get(captured.record.api) if captured else None
-    return wire_format.read_conversation(captured.forwarded or captured.received) if captured and wire_format else None
+def what_it_did(record: Measurement) -> list[str]:
+    """What came from the model, and how the request ended if that was not well."""
+    winner = record.winning_backup
+    model = f"{winner.upstream}:{winner.model}" if winner else record.target
+    output, took = " and ".join(_output(record)), ms(record.duration_ms)
+    if record.outcome in (Outcome.CANCELLED, Outcome.ABANDONED):
+        return [f"The model {model} {output or 'sent no answer'}.", f"The request was given up after {took}."]
+    if not record.failed:
+        return [f"The model {model} {output or f'finished after {took}'}."]
+    if output:
+        return [f"The model {model} {output}, but the request failed after {took}.", why_failed(record)]
+    return [f"The request to {model} failed after {took}.", why_failed(record)]
 
 
-def _draw_change(console: Console, captured: Captured, previous: Previous | None) -> PromptChange | None:
-    console.print("\nWhere the prompt changed", style="bold")
-    earlier, later = _conversation_of(previous.captured if previous else None), _conversation_of(captured)
-    if not (previous and earlier and later):
-        console.print("That needs a readable capture of the call's previous spoken request, and there is none here.")
-        return None
-    change = first_change(earlier, later)
-    if change is None:
-        console.print(printable(f"The captures show no difference from the start of {previous.id}."))
-        return None
-    console.print(printable(f"In {change.where}, since {previous.id}. The cache is lost from the first »mark« on."))
-    for edit in change.edits[:_EDITS]:
-        console.print(_marked("was", edit, edit.was, "bold red"))
-        console.print(_marked("now", edit, edit.now, "bold green"))
-    if len(change.edits) > _EDITS:
-        console.print(f"  There are {len(change.edits) - _EDITS:,} more changes in it.")
-    return change
+def _output(record: Measurement) -> list[str]:
+    done = []
+    if record.first_audio_ms is not None:
+        done.append(f"sent its first audio after {ms(record.first_audio_ms)}")
+    elif record.first_phrase_ms is not None:
+        done.append(f"had a first phrase ready after {ms(record.first_phrase_ms)}")
+    elif record.first_content_ms is not None and not record.chose_silence:
+        done.append(f"began to write after {ms(record.first_content_ms)}, but finished no sentence")
+    if record.tools_called:
+        when = "" if record.first_tool_call_ms is None else f" after {ms(record.first_tool_call_ms)}"
+        done.append(f"called {', '.join(record.tools_called)}{when}")
+    elif record.chose_silence:
+        done.append("chose to say nothing")
+    return done
 
 
-def _marked(label: str, edit: Edit, words: str, style: str) -> Text:
-    lead = "…" * (len(edit.lead) > _AROUND) + edit.lead[-_AROUND:]
-    rest = edit.rest[:_AROUND] + "…" * (len(edit.rest) > _AROUND)
-    words = words[:_WITHIN] + "…" * (len(words) > _WITHIN)
-    # White space breaks a cache too, so it has to be seen.
-    lead, words, rest = (printable(each.translate({9: "⇥", 10: "↵", 13: "␍"})) for each in (lead, words, rest))
-    return Text.assemble(f"  {label}: {lead}", (f"»{words}«", style), rest)
+def _against_its_budget(record: Record) -> list[str]:
+    if record.budget is BudgetVerdict.LATE and record.budget_ms:
+        return [f"That is late: a first answer is due within {ms(record.budget_ms)}."]
+    return []
 
 
-def _draw_prompt(console: Console, captured: Captured, wire_format: WireFormat, change: PromptChange | None) -> None:
-    body = captured.forwarded or captured.received
-    sent, received = (wire_format.read_conversation(each) for each in (body, captured.received))
-    console.print("\nAs the model saw it", style="bold")
-    if not sent or not received:
-        console.print("The body is too large, or is not JSON. Use --raw.")
-        return
-    settings = {key: value for key, value in (decode(body, ANY) or {}).items() if key not in wire_format.prompt_fields}
-    _block(console, "settings", ", ".join(f"{key}={value}" for key, value in settings.items()))
-    for name, schema in sent.tools:
-        _block(console, f"tool {name}", schema.decode(), _CHANGED if change and change.tool == name else "")
-    for at, (before, part) in enumerate(zip(received.parts, sent.parts, strict=False)):
-        repaired = before.text != part.text
-        remarks = [
-            *_remarks(part, sent, repaired=repaired),
-            *[_CHANGED] * bool(change and change.part == at),
-        ]
-        _block(console, label_of(part), part.text, "; ".join(remarks), r"[^\x00-\x7f]+" if repaired else _ESCAPE)
+def why_failed(sent: Sent) -> str:
+    """Empty if it did not."""
+    if sent.outcome not in FAILURES:
+        return ""
+    status = f"HTTP {sent.status}" if sent.outcome is Outcome.HTTP_ERROR else None
+    details = ", ".join(filter(None, [status, sent.error if isinstance(sent, Measurement) else None]))
+    return _WHY_FAILED[sent.outcome] + (f" ({details})." if details else ".")
 
 
-def _remarks(part: Part, conversation: Conversation, *, repaired: bool) -> list[str]:
-    answered = any(other.kind is Kind.TOOL_RESULT and other.call_id == part.call_id for other in conversation.parts)
-    remarks = {
-        "repaired": repaired,
-        "escapes left as they were": part.kind.endswith(("result", "call")) and re.search(_ESCAPE, part.text),
-        "late_tool_result": part.kind is Kind.LATE_RESULT,
-        "unanswered_tool_call": part.kind is Kind.TOOL_CALL and not answered,
+def what_to_check(sent: Sent) -> str:
+    return (_CHECKS.get(sent.outcome) or _CHECKS.get(sent.status, _OTHERWISE)).format(upstream=sent.upstream)
+
+
+def attempts_of(record: Record) -> list[AttemptView]:
+    """Empty unless a backup was asked."""
+    if all(attempt.role is AttemptRole.PRIMARY for attempt in record.attempts):
+        return []
+    return [AttemptView(attempt, _attempt_in_words(attempt)) for attempt in record.attempts]
+
+
+def _attempt_in_words(attempt: AttemptRecord) -> str:
+    words = f"{attempt.role.title()} {attempt.upstream}:{attempt.model} was asked at {ms(attempt.start_ms)}"
+    if attempt.cause:
+        words += f", because the primary {_WHY_A_BACKUP[attempt.cause]}"
+    if attempt.outcome is Outcome.BEATEN:
+        return f"{words}. It lost the race."
+    return f"{words}. {why_failed(attempt) or ('Its reply was used.' if attempt.used else 'It was not used.')}"
+
+
+def _moments(record: Record) -> list[Moment]:
+    times = [
+        ("connect", "the time taken to open a connection", record.connect_ms),
+        *((mark.label, mark.stops_on, getattr(record, mark.field)) for mark in MARKS if mark is not FIRST_ANSWER),
+        ("end", "the end of the reply" if record.outcome is Outcome.OK else "when it was cut off", record.duration_ms),
+    ]
+    reached = [Moment(name, meaning, at) for name, meaning, at in times if at is not None]
+    return sorted(reached, key=lambda moment: moment.ms)
+
+
+def _identity(record: Record) -> dict[str, object]:
+    return {
+        "Began": f"{zone.shown(record.time)}{record.time[19:23]} {zone.name()}",
+        "Model": record.target,
+        "Served by": record.served_model,
+        "API": f"{record.api}, {'streamed' if record.stream else 'not streamed'}",
+        "Outcome": record.outcome,
+        "HTTP status": record.status,
+        "Finish reason": record.finish_reason,
+        "Agent": record.agent,
+        "Language": record.language,
+        "Release": record.release,
+        "Prompt version": record.prompt_version,
+        "Prompt changed in": record.prefix_change,
+        "Longest gap in the reply": record.longest_gap_ms and ms(record.longest_gap_ms),
+        "Held up by the proxy": ms(record.held_up_ms) if record.held_up_ms >= 1 else None,
+        "Requests in flight": record.in_flight,
+        "Replica": record.instance,
+        "Provider's id": record.provider_request_id,
+        "Response id": record.response_id,
+        "Trace id": record.trace_id,
     }
-    return [remark for remark, applies in remarks.items() if applies]
 
 
-def _draw_reply(console: Console, captured: Captured, wire_format: WireFormat) -> None:
-    reply = wire_format.read_reply(captured.reply)
-    console.print("\nReply" + " (kept only in part)" * captured.reply_cut, style="bold")
-    if reply.words:
-        _block(console, "assistant", "".join(reply.words))
-    for call in reply.tool_calls:
-        _block(console, f"tool call {call.name}", call.arguments)
-    if reply.error:
-        _block(console, f"error {reply.error}", reply.error_message)
-    if not (reply.words or reply.tool_calls or reply.error):
-        console.print("No answer.")
+def _sizes(record: Record) -> dict[str, object]:
+    repaired = f"{counted(record.escapes)}; {record.escapes_repaired:,} repaired"
+    return {
+        "Cost": cost_sentence(Spend.of([record])),
+        "Price": sources_text([record.price_source]),
+        "Prompt tokens": "not reported" if record.prompt_tokens is None else record.prompt_tokens,
+        "Cached tokens": record.cached_tokens,
+        "Completion tokens": record.completion_tokens,
+        "Reasoning tokens": record.reasoning_tokens,
+        "Request, bytes": record.request_bytes,
+        "System prompt, bytes": record.system_bytes,
+        "Tool schemas, bytes": record.tool_schema_bytes,
+        "History, bytes": record.history_bytes,
+        "Tool results, bytes": record.tool_result_bytes,
+        "Escaped characters": repaired if record.escapes else None,
+    }
+
+
+def _known(facts: dict[str, object]) -> dict[str, str]:
+    given = {name: value for name, value in facts.items() if value not in (None, "")}
+    return {name: number(value) if isinstance(value, int | float) else str(value) for name, value in given.items()}

@@ -87,7 +87,7 @@ class Filter(Struct, frozen=True, kw_only=True, omit_defaults=True):
         timings = [timing for timing in call.unmatched if self._is_in_time(timing.origin)]
         if not (records or turns or (timings and self.is_only_a_time)):
             return None
-        return Call(call.id, records, turns, timings, was_partial=call.is_partial)
+        return call._replace(records=records, turns=turns, unmatched=timings, was_partial=call.is_partial)
 
     def _with_its_sides(self, turn: Turn) -> Turn:
         sides = [request for request in turn.side_requests if self._has(request.record, request.start)]

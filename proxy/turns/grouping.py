@@ -7,7 +7,8 @@ a million of them fit in about 120 MB.
 import zlib
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -30,7 +31,10 @@ _MAX_CALLS_AT_ONCE = 20_000
 
 
 class Call(NamedTuple):
+    """One conversation. An id may be used again, so only its first two fields together tell it from any other."""
+
     id: str
+    conversation: int
     records: list[Record]  # with their judgements worked out again
     turns: list[Turn]
     unmatched: Sequence[TurnTiming] = ()  # timings that are about none of them
@@ -131,11 +135,24 @@ def calls_of(entries: Iterable[Record | TurnTiming]) -> Iterator[Call]:
             timed = _TIMINGS.decode_lines(timings.pop(call_id, b""))
             turns = [] if not is_named(own[0].record) and finder.is_lone(own) else turns_of(own, timed)
             rejudge(turns)
-            yield Call(call_id, [request.record for request in own], turns, _unmatched(timed, turns))
+            yield from _one_for_each_conversation(call_id, own, turns, timed)
     for call_id, lines in timings.items():
         timed = _TIMINGS.decode_lines(lines)
-        turns = turns_of([], timed)
-        yield Call(call_id, [], turns, _unmatched(timed, turns))
+        yield from _one_for_each_conversation(call_id, [], turns_of([], timed), timed)
+
+
+def _one_for_each_conversation(
+    call_id: str, requests: list[Request], turns: list[Turn], timings: list[TurnTiming]
+) -> list[Call]:
+    """What is in no turn goes with the first."""
+    unmatched = _unmatched(timings, turns)
+    if not turns or turns[-1].conversation == 1:
+        return [Call(call_id, 1, [request.record for request in requests], turns, unmatched)]
+    calls = [Call(call_id, place, [], list(own)) for place, own in groupby(turns, attrgetter("conversation"))]
+    owners = {request: call for call in calls for turn in call.turns for request in turn.all_requests}
+    for request in requests:
+        owners.get(request, calls[0]).records.append(request.record)
+    return [calls[0]._replace(unmatched=unmatched), *calls[1:]]
 
 
 def _unmatched(timings: list[TurnTiming], turns: list[Turn]) -> list[TurnTiming]:

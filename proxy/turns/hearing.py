@@ -39,6 +39,10 @@ class Hearing(Struct, frozen=True, gc=False):
     measured_until: float = -inf  # speech that ends later is estimated
 
     @property
+    def ends_in_silence(self) -> bool:
+        return not self.speech or (self.owed is not Owed.NOTHING and self.until > self.speech[-1][1])
+
+    @property
     def silences(self) -> list[Stretch]:
         """In ms from `origin`. The first is the wait for anything at all."""
         origin, speech = self.origin, self.speech
@@ -48,7 +52,7 @@ class Hearing(Struct, frozen=True, gc=False):
         for (_, end), (start, _) in pairwise(speech):
             if start > end:
                 silences.append((end - origin, start - origin))
-        if self.owed is not Owed.NOTHING and self.until > speech[-1][1]:
+        if self.ends_in_silence:
             silences.append((speech[-1][1] - origin, self.until - origin))
         return silences
 

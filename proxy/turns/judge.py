@@ -13,9 +13,9 @@ from proxy.turns.hearing import Hearing, Owed, by_records, by_timings, was_playe
 from proxy.turns.request import Request, in_start_order
 from proxy.turns.sides import roles_of
 from proxy.turns.steps import RETRY_WITHIN, steps_of
-from proxy.turns.timeline import HEARD_WITHIN, Events, cut, place_beside, windows_of
-from proxy.turns.turn import SLOWEST, Accuracy, Duration, Span, Stretch, Turn, labels_of, totals
-from proxy.turns.verdict import verdict_of, was_cut_off, why_not_known
+from proxy.turns.timeline import HEARD_WITHIN, Events, Window, cut, place_beside, windows_of
+from proxy.turns.turn import SLOWEST, Accuracy, Duration, EndedBy, Span, Stretch, Turn, labels_of, totals
+from proxy.turns.verdict import stall_after_of, verdict_of, was_cut_off, why_not_known
 
 _ANOTHER_CALL = 1_800_000  # ms of quiet
 
@@ -23,16 +23,19 @@ _ANOTHER_CALL = 1_800_000  # ms of quiet
 def turns_of(requests: Sequence[Request], timings: Iterable[TurnTiming] = ()) -> list[Turn]:
     """`requests` are in start order. It does not matter when each arrived, or which replica made it."""
     roles = roles_of(requests)
-    windows, conversations = windows_of(timings), []
+    windows = windows_of(timings)
+    conversations: list[list[Events]] = []
     for own, following in pairwise([*_conversations(roles.dialogue), []]):
         until = following[0].start - HEARD_WITHIN if following else inf
         steps, fillers = steps_of(own) if own else ([], [])
         roles.fillers.extend(fillers)
-        conversations.append(cut(steps, [window for window in windows if window.origin < until]))
-        windows = [window for window in windows if window.origin >= until]
-    if (roles.fillers or roles.sides) and (events := [turn for conversation in conversations for turn in conversation]):
-        place_beside(events, roles)
-    return [turn for conversation in conversations for turn in _numbered(conversation)]
+        timed = [window for window in windows if window.origin < until]
+        windows = windows[len(timed) :]
+        conversations += [cut(steps, timed)] if steps else [cut([], each) for each in _timed_conversations(timed)]
+    conversations = [conversation for conversation in conversations if conversation]
+    if conversations and (roles.fillers or roles.sides):
+        place_beside([events for conversation in conversations for events in conversation], roles)
+    return [turn for place, conversation in enumerate(conversations, 1) for turn in _numbered(conversation, place)]
 
 
 def _conversations(dialogue: Sequence[Request]) -> Iterator[Sequence[Request]]:
@@ -48,7 +51,17 @@ def _conversations(dialogue: Sequence[Request]) -> Iterator[Sequence[Request]]:
     yield dialogue[first:]
 
 
-def _numbered(conversation: Sequence[Events]) -> Iterator[Turn]:
+def _timed_conversations(windows: Sequence[Window]) -> Iterator[Sequence[Window]]:
+    """With no requests, only a long quiet shows that the id was used again."""
+    first = 0
+    for at, (earlier, window) in enumerate(pairwise(windows), 1):
+        if window.origin - earlier.end > _ANOTHER_CALL:
+            yield windows[first:at]
+            first = at
+    yield windows[first:]
+
+
+def _numbered(conversation: Sequence[Events], place: int) -> Iterator[Turn]:
     """A false start, which the caller spoke through, is no turn: its request becomes a side request of the next."""
     record = next((events.steps[0].request.record for events in conversation if events.steps), None)
     number = None
@@ -59,7 +72,9 @@ def _numbered(conversation: Sequence[Events]) -> Iterator[Turn]:
             own_number = _first_number(events)
         else:
             own_number = number + 1 if events.opener is Opener.CALLER else number
-        turn = _judge_plain(events, own_number) if _is_plain(events) else judge(events, own_number, record)
+        turn = (
+            _judge_plain(events, place, own_number) if _is_plain(events) else judge(events, place, own_number, record)
+        )
         if following and turn.why is Why.SPOKE_ON and len(events.steps) <= 1:
             following.cut_offs = turn.cut_offs
             following.sides += [*turn.requests, *turn.side_requests]
@@ -79,7 +94,7 @@ def _first_number(events: Events) -> int:
     return record.dialogue.caller_turns if record and record.dialogue else 1
 
 
-def judge(events: Events, number: int, record: Record | None) -> Turn:
+def judge(events: Events, conversation: int, number: int, record: Record | None) -> Turn:
     """`record` is its first, or else the nearest in its call."""
     steps, timings = events.steps, [window.timing for window in events.windows]
     lead_in = spans.lead_in(events) if steps and (events.sides or events.fillers) else []
@@ -89,8 +104,9 @@ def judge(events: Events, number: int, record: Record | None) -> Turn:
     origin, silences = hearing.origin, hearing.silences
 
     budget = timings[0].voice_budget_ms if timings else steps[0].request.budget_ms
+    stall_after = stall_after_of(record)
     not_known = None if timings else why_not_known(events)
-    verdict, why = (None, None) if not_known else verdict_of(events, hearing, silences, budget, record)
+    verdict, why = (None, None) if not_known else verdict_of(events, hearing, silences, budget, stall_after)
     wait = _wait(events, by_model, hearing, verdict) if by_model else None
 
     until = max(by_model.until if by_model else origin, origin + silences[-1][1])
@@ -109,6 +125,7 @@ def judge(events: Events, number: int, record: Record | None) -> Turn:
     return Turn(
         id=requests[0].record.id if requests else timings[0].id,
         call_id=timings[0].call_id if timings else requests[0].record.call_id or "",
+        conversation=conversation,
         number=number,
         opener=events.opener,
         labels=labels_of(record, timings[0] if timings else None),
@@ -116,6 +133,7 @@ def judge(events: Events, number: int, record: Record | None) -> Turn:
         origin=origin,
         basis=Basis.VOICE if timings else Basis.MODEL,
         budget_ms=budget,
+        stall_after_ms=stall_after,
         verdict=verdict,
         why=why,
         not_known=not_known,
@@ -124,6 +142,7 @@ def judge(events: Events, number: int, record: Record | None) -> Turn:
         wait=wait,
         voice_to_voice=_voice_to_voice(hearing, silences) if timings and events.opener is Opener.CALLER else None,
         silences=silences,
+        ended_by=_ended_by(events, hearing),
         spans=covering,
         stages=stages,
         wait_stages=wait_stages,
@@ -147,7 +166,7 @@ def _is_plain(events: Events) -> bool:
     return is_whole and step.was_heard and not has_more and RESULT not in step.change.added
 
 
-def _judge_plain(events: Events, number: int) -> Turn:
+def _judge_plain(events: Events, conversation: int, number: int) -> Turn:
     """What `judge` gives for such a turn, in a third of the time. A test holds the two together."""
     request = events.steps[0].request
     assert request.phrase is not None
@@ -157,6 +176,7 @@ def _judge_plain(events: Events, number: int) -> Turn:
     return Turn(
         id=record.id,
         call_id=record.call_id or "",
+        conversation=conversation,
         number=number,
         opener=events.opener,
         labels=labels_of(record, None),
@@ -164,6 +184,7 @@ def _judge_plain(events: Events, number: int) -> Turn:
         origin=request.start,
         basis=Basis.MODEL,
         budget_ms=budget,
+        stall_after_ms=stall_after_of(record),
         verdict=Verdict.LATE if silence > budget else Verdict.MET,
         dead_air=wait,
         wait=wait,
@@ -202,6 +223,15 @@ def _wait(events: Events, records: Hearing, hearing: Hearing, verdict: Verdict |
     if events.windows and was_played(last, hearing.speech):  # whatever the next history says
         return Duration(round(max(0, (last.phrase or hearing.speech[-1][0]) - records.origin), 3))
     return Duration(round(max(0, records.until - records.origin), 3), Accuracy.AT_LEAST)
+
+
+def _ended_by(events: Events, hearing: Hearing) -> EndedBy:
+    if not hearing.ends_in_silence:
+        return EndedBy.AGENT
+    told_the_end = bool(events.windows) and events.windows[-1].until is not None
+    if (events.next_words or events.next_speech < inf) and (told_the_end or hearing.saw_the_end):
+        return EndedBy.CALLER
+    return EndedBy.CLOSING if told_the_end else EndedBy.NOT_SEEN
 
 
 def _voice_to_voice(hearing: Hearing, silences: Sequence[Stretch]) -> Duration:

@@ -1,7 +1,7 @@
 """What was running during a turn's silences: its requests, its tools and the agent's own stages, each by its times."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from math import inf
 
@@ -195,34 +195,42 @@ def _cover(silences: Sequence[Stretch], claims: Iterable[Span]) -> list[Span]:
 
 
 def tool_runs(turn: Events, hearing: Hearing, spans: Sequence[Span]) -> list[ToolRun]:
-    """Each run appears once, in the turn that called it. The records' time for it stands, if they have one."""
-    runs: list[tuple[str, float, Duration | None, Request]] = []
+    """Each run appears once, in the turn that called it."""
     told = agents_tools(turn) if turn.windows else []
-    for step in turn.steps:
-        request = step.request
-        if not (request.record.tools_called or request.record.provider_tools):
-            continue
-        finished = [tool for tool in request.record.provider_tools if tool.end_ms is not None]
-        for tool in finished:
-            runs.append(
-                (tool.name, request.start + tool.start_ms, Duration((tool.end_ms or 0) - tool.start_ms), request)
-            )
-        if not step.calls_tool or (request.chose_silence and step is turn.steps[-1]):
-            continue
+    if turn.steps:
+        runs = [run for step in turn.steps for run in _runs_of(step, turn, hearing, told)]
+    else:
+        runs = [ToolRun(span.name, span.start - hearing.origin, _as_told(span, turn), 0, None) for span in told]
+    return [_with_its_silence(run, runs, spans) for run in runs]
+
+
+def _runs_of(step: Step, turn: Events, hearing: Hearing, told: Sequence[Span]) -> Iterator[ToolRun]:
+    request = step.request
+    finished = set()
+    for tool in request.record.provider_tools:
+        if tool.end_ms is not None:
+            finished.add(tool.name)
+            start = request.start + tool.start_ms - hearing.origin
+            yield ToolRun(tool.name, start, Duration(tool.end_ms - tool.start_ms), 0, request)
+    if step.calls_tool and not (request.chose_silence and step is turn.steps[-1]):
         for name in request.record.tools_called:
-            if all(tool.name != name for tool in finished):
-                runs.append((name, request.end, _time_of(name, step, turn, hearing, told), request))
-    if not turn.steps:
-        return [_run(span.name, span.start, _as_told(span, turn), None, hearing.origin, spans) for span in told]
-    return [_run(*run, hearing.origin, spans) for run in runs]
+            if name not in finished:
+                yield ToolRun(name, request.end - hearing.origin, _time_of(name, step, turn, hearing, told), 0, request)
 
 
 def _time_of(name: str, step: Step, turn: Events, hearing: Hearing, told: Sequence[Span]) -> Duration | None:
+    """The agent's own time stands. The records' is longer where a result is held until a filler has been said."""
     called, result = step.request.end, step.result
+    own = (span for span in told if span.name == name and span.end >= step.request.start)
+    span = min(own, key=lambda span: abs(span.start - called), default=None)
+    by_agent = _as_told(span, turn) if span else None
     if result and (result in turn.steps or not result.has_words):  # the result is what that request was sent for
-        return Duration(round(max(0, result.start - called), 3))
-    if span := next((each for each in told if each.name == name and each.end >= step.request.start), None):
-        return _as_told(span, turn)
+        by_records = Duration(round(max(0, result.start - called), 3))
+        if by_agent and by_agent.accuracy is Accuracy.EXACT and by_agent.ms < by_records.ms:
+            return by_agent
+        return by_records
+    if by_agent:
+        return by_agent
     if hearing.owed is Owed.TOOL and hearing.saw_the_end:
         return Duration(round(max(0, hearing.until - called), 3), Accuracy.AT_LEAST)
     return None
@@ -235,11 +243,28 @@ def _as_told(span: Span, turn: Events) -> Duration:
     return Duration(round(span.end - span.start, 3), accuracy)
 
 
-def _run(
-    name: str, start: float, took: Duration | None, request: Request | None, origin: float, spans: Sequence[Span]
-) -> ToolRun:
+def _with_its_silence(run: ToolRun, runs: Sequence[ToolRun], spans: Sequence[Span]) -> ToolRun:
+    """Tools that were called together share a silence in proportion to their times.
+
+    A run lasts at least as long as the caller waited for it: a hand-off returns at once, and its work comes after.
+    """
+    together = [each for each in runs if each.request is run.request]
     silent = 0.0
     for span in spans:
-        if span.stage is Stage.TOOL and span.request is request and name in (names := span.name.split(", ")):
-            silent += (span.end - span.start) / len(names)
-    return ToolRun(name, start - origin, took, round(silent, 3), request)
+        if span.stage is Stage.TOOL and span.request is run.request and run.name in (names := span.name.split(", ")):
+            sharing = [each for each in together if each.name in names and _may_have_run_in(span, each, together)]
+            if any(each is run for each in sharing):
+                silent += (span.end - span.start) * _weight(run) / sum(map(_weight, sharing))
+    silent = round(silent, 3)
+    took = replace(run.took, ms=silent) if run.took and run.took.ms < silent else run.took
+    return replace(run, took=took, silent_ms=silent)
+
+
+def _may_have_run_in(span: Span, run: ToolRun, together: Sequence[ToolRun]) -> bool:
+    """A tool may run more than once in a turn, and then a span is of the latest run to have begun."""
+    begun = [each.start for each in together if each.name == run.name and each.start < span.end]
+    return run.start == max(begun, default=run.start)
+
+
+def _weight(run: ToolRun) -> float:
+    return max(run.took.ms if run.took else 0, 1)

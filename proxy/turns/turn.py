@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from proxy.model.enums import Basis, NotKnown, Opener, Stage, Verdict, Why
 from proxy.model.record import Record
 from proxy.model.timing import TimedError, TurnTiming
-from proxy.turns.request import Request
+from proxy.turns.request import Request, in_start_order
 
 Stretch = tuple[float, float]  # from and to, in ms
 SLOWEST = (Verdict.FAILED, Verdict.UNANSWERED)
@@ -21,6 +21,15 @@ class Accuracy(StrEnum):
     EXACT = auto()
     ESTIMATED = auto()  # an end of it was worked out, as from how long a text takes to say
     AT_LEAST = auto()  # it had lasted so long when it was last seen
+
+
+class EndedBy(StrEnum):
+    """What ended a turn's last silence."""
+
+    AGENT = auto()  # it was heard
+    CALLER = auto()  # who spoke again
+    CLOSING = auto()  # of the turn by the agent's timings: the caller left, or the agent began afresh
+    NOT_SEEN = auto()
 
 
 class Duration(Struct, frozen=True, gc=False):
@@ -41,8 +50,8 @@ class Span(Struct, frozen=True, gc=False):
 class ToolRun(Struct, frozen=True, gc=False):
     name: str
     start: float
-    took: Duration | None  # tools that were called together have the time of the slowest
-    silent_ms: float  # and share their silence
+    took: Duration | None  # without the agent's own times, tools that were called together have that of the slowest
+    silent_ms: float  # they share their silence
     request: Request | None  # that called it
 
     @property
@@ -91,7 +100,8 @@ def labels_of(record: Record | None, timing: TurnTiming | None) -> Labels:
 class Turn(Struct, frozen=True, kw_only=True, eq=False, gc=False):
     id: str  # its first request's, or else its timings'
     call_id: str
-    number: int
+    conversation: int  # 1, or more if its call's id had been used before, as a phone number is
+    number: int  # within that conversation
     opener: Opener
     labels: Labels
     start: float  # ms since 1970: its first request, or else `origin`
@@ -99,6 +109,7 @@ class Turn(Struct, frozen=True, kw_only=True, eq=False, gc=False):
 
     basis: Basis
     budget_ms: float  # for its first silence
+    stall_after_ms: float  # and for each later one
     verdict: Verdict | None  # None: it is not counted
     why: Why | None = None  # it has no verdict, or is `unknown`
     not_known: NotKnown | None = None  # why it has none, where the records are to blame
@@ -108,6 +119,7 @@ class Turn(Struct, frozen=True, kw_only=True, eq=False, gc=False):
     wait: Duration | None  # from its first request to its first phrase
     voice_to_voice: Duration | None = None
     silences: Sequence[Stretch]
+    ended_by: EndedBy = EndedBy.AGENT
     spans: Sequence[Span]  # they cover the silences, with no gap or overlap
     stages: dict[Stage, float]  # they add up to the first silence
     wait_stages: dict[Stage, float]  # and these to the wait
@@ -144,6 +156,11 @@ class Turn(Struct, frozen=True, kw_only=True, eq=False, gc=False):
         return [error for timing in self.timings for error in timing.errors]
 
     @property
+    def all_requests(self) -> list[Request]:
+        """With its side requests, in the order in which they began."""
+        return sorted([*self.requests, *self.side_requests], key=in_start_order)
+
+    @property
     def entry_ids(self) -> list[str]:
         return [request.record.id for request in self.requests] + [timing.id for timing in self.timings]
 
@@ -168,6 +185,18 @@ class Turn(Struct, frozen=True, kw_only=True, eq=False, gc=False):
         if duration and (duration.accuracy is not Accuracy.AT_LEAST or self.verdict in ANSWERED):
             return duration.ms
         return None
+
+
+def unheard_in(turn: Turn) -> list[Request]:
+    """Replies that were meant for the caller and never played. A side request with another prompt is not one."""
+    unheard = list(turn.unheard)
+    for request in turn.requests:
+        if request.phrase is None and request.was_left:
+            unheard.append(request)
+    for side in turn.side_requests:
+        if side.record.spoken is not False and any(map(side.has_prompt_of, turn.requests)):
+            unheard.append(side)
+    return unheard
 
 
 def totals(spans: Iterable[Span], until: float) -> dict[Stage, float]:

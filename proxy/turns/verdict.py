@@ -42,17 +42,21 @@ def why_not_known(events: Events) -> NotKnown | None:
     return None
 
 
+def stall_after_of(record: Record | None) -> float:
+    return (record and record.stall_after_ms) or DEFAULT_STALL_AFTER * 1000
+
+
 def verdict_of(
-    events: Events, hearing: Hearing, silences: Sequence[Stretch], budget: float, record: Record | None
+    events: Events, hearing: Hearing, silences: Sequence[Stretch], budget: float, stall_after: float
 ) -> Judgement:
-    verdict, why = _by_silences(events, hearing, silences, budget, record)
+    verdict, why = _by_silences(events, hearing, silences, budget, stall_after)
     if verdict and events.rivals and not events.windows and _rival_disagrees(events, verdict, budget):
         return Verdict.UNKNOWN, Why.TWO_MODELS
     return verdict, why
 
 
 def _by_silences(
-    events: Events, hearing: Hearing, silences: Sequence[Stretch], budget: float, record: Record | None
+    events: Events, hearing: Hearing, silences: Sequence[Stretch], budget: float, stall_after: float
 ) -> Judgement:
     last = events.steps[-1].request if events.steps else None
     if events.opener is Opener.AGENT:
@@ -71,7 +75,6 @@ def _by_silences(
         return Verdict.UNANSWERED, None
     if silences[0][1] > budget:
         return Verdict.LATE, None
-    stall_after = (record and record.stall_after_ms) or DEFAULT_STALL_AFTER * 1000
     stalls = [silence for silence in silences[1:] if silence[1] - silence[0] > stall_after]
     if not stalls:
         return Verdict.MET, None

@@ -1,62 +1,80 @@
-"""A call's turns as bars: where each one's time went, and when the caller heard nothing."""
+"""Turns and requests as bars on one scale: where the time went, and when the caller heard nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
-from proxy.analysis.turn_figures import verdicts_of
-from proxy.model.enums import Verdict
-from proxy.report.call_view import shown, title_of, verdict_of
+from proxy.model.enums import FAILURES, Verdict
+from proxy.model.record import AttemptRecord, Record
+from proxy.report.call_view import Conversation, TurnView, conversation_of
+from proxy.report.request_view import ms
 from proxy.turns.grouping import Call
-from proxy.turns.turn import Span, Turn
+from proxy.web.charts import Axis, axis_for
 
-_MAX_TURNS = 40  # of one call
+_MAX_TURNS = 40  # of one call, in a file
 
 
-class TurnBar(NamedTuple):
-    title: str
-    spans: Sequence[Span]  # within its silences
-    speech: list[tuple[float, float]]  # between them
-    dead_air: str
-    verdict: Verdict | None
-    budget_ms: float
-    remark: str
-    request_ids: list[str]
-    side_requests: int
+class Piece(NamedTuple):
+    kind: str  # its classes
+    left: float  # in percent
+    width: float
+    title: str = ""
 
-    @property
-    def longest(self) -> float:
-        return max([self.budget_ms, *(span.end for span in self.spans)])
+
+class Scale(NamedTuple):
+    axis: Axis
+
+    @classmethod
+    def of_turns(cls, turns: Iterable[TurnView]) -> "Scale":
+        ends = (max(view.turn.budget_ms, view.turn.silences[-1][1]) for view in turns)
+        return cls(axis_for(max(ends, default=0)))
+
+    def turn(self, view: TurnView) -> list[Piece]:
+        pieces = []
+        for part in view.parts:
+            title = f"{ms(part.end - part.start)} spent {part.meaning}"
+            pieces += self.piece("idle" if part.is_idle else part.stage, part.start, part.end, title)
+        for (_, start), (end, _) in pairwise(view.turn.silences):
+            pieces += self.piece("speech", start, end, "the agent was speaking")
+        return pieces
+
+    def request(self, record: Record, start: float, *, is_side: bool) -> list[Piece]:
+        kind = "failed" if record.failed else "proxy" if is_side else "model"
+        return self._trip(kind, start, record.first_answer_ms, record.duration_ms)
+
+    def attempt(self, attempt: AttemptRecord, record: Record, start: float) -> list[Piece]:
+        kind = "failed" if attempt.outcome in FAILURES else "model" if attempt.used else "proxy"
+        end = record.duration_ms if attempt.end_ms is None else attempt.end_ms
+        return self._trip(kind, start, attempt.first_answer_ms, end, begins=attempt.start_ms)
+
+    def piece(self, kind: str, start: float, end: float, title: str = "") -> list[Piece]:
+        """Nothing, if it lies off the scale."""
+        if end <= 0 or start >= self.axis.top:
+            return []
+        left, right = self.axis.percent(max(start, 0)), self.axis.percent(min(end, self.axis.top))
+        return [Piece(kind, left, round(right - left, 2), title)]
+
+    def _trip(self, kind: str, start: float, answer: float | None, end: float, begins: float = 0) -> list[Piece]:
+        """It is pale after its first answer. The other times are in ms from `start`."""
+        if answer is None:
+            return self.piece(kind, start + begins, start + end)
+        waiting = self.piece(kind, start + begins, start + answer)
+        return waiting + self.piece(f"{kind} rest", start + answer, start + end)
 
 
 class CallChart(NamedTuple):
-    id: str
-    first: Turn
-    turns: list[TurnBar]
-    left_out: int
-    verdicts: dict[Verdict, int]
+    """For the report as a file, which has no page for each call."""
 
-    @property
-    def longest(self) -> float:
-        return max(turn.longest for turn in self.turns)
+    conversation: Conversation
+    turns: list[TurnView]
+    scale: Scale
 
 
 def chart_of(call: Call) -> CallChart:
+    conversation = conversation_of(call, {})
     # In a long call the bad turns matter most, and then the latest.
-    chosen = sorted(call.turns, key=lambda turn: (turn.verdict not in (Verdict.MET, None), turn.start))[-_MAX_TURNS:]
-    bars = [bar_of(turn) for turn in sorted(chosen, key=lambda turn: turn.start)]
-    return CallChart(call.id, call.turns[0], bars, len(call.turns) - len(bars), verdicts_of(call))
-
-
-def bar_of(turn: Turn) -> TurnBar:
-    return TurnBar(
-        title=title_of(turn),
-        spans=turn.spans,
-        speech=[(before[1], after[0]) for before, after in pairwise(turn.silences)],
-        dead_air=shown(turn, turn.dead_air),
-        verdict=turn.verdict,
-        budget_ms=turn.budget_ms,
-        remark=verdict_of(turn).partition(":")[0],
-        request_ids=[request.record.id for request in turn.requests],
-        side_requests=len(turn.side_requests),
+    ranked = sorted(
+        conversation.turns, key=lambda view: (view.turn.verdict not in (Verdict.MET, None), view.turn.start)
     )
+    turns = sorted(ranked[-_MAX_TURNS:], key=lambda view: view.turn.start)
+    return CallChart(conversation, turns, Scale.of_turns(turns))

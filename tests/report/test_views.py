@@ -125,15 +125,6 @@ def test_search_takes_any_id(get, store):
     assert len(listed(get("/ui/search?q=fine"))) == 4
 
 
-def test_a_call_shows_its_tools_side_requests_and_races(get, store):
-    lost = {"role": "primary", "upstream": "main", "model": "m", "start_ms": 0, "status": 429, "first_answer_ms": None}
-    lost |= {"outcome": "http_error", "used": False}
-    won = lost | {"role": "backup", "model": "spare", "first_answer_ms": 300, "outcome": "ok", "used": True}
-    store.add(lines(call("raced").reply(attempts=[lost, won])))
-    assert all(words in get("/ui/calls/slow") for words in ("Side request to main:tiny", "tool find_slots <b>5,000"))
-    assert all(words in get("/ui/calls/raced") for words in ("Backup main:spare", "(HTTP 429)"))
-
-
 @pytest.mark.parametrize("most", [4, 0])
 def test_a_sampled_view_says_so_and_counts_exactly(get, monkeypatch, most):
     assert "Sampled" not in get("/")

@@ -43,7 +43,7 @@ async def test_a_tool_turn_reaches_the_metrics_and_show(start, provider):
     for name in ("turn_wait_seconds_sum", "dead_air_seconds_sum"):
         assert await rig.metric(name) == pytest.approx(second.turn_wait_ms / 1000)
     assert await rig.metric("tool_seconds_sum", tool="find_slots") == pytest.approx(second.turn_tool_ms / 1000)
-    assert re.search(r"1 +late .*tool find_slots \d+", (await firstword("show", "c1", rig.records_file))[1])
+    assert re.search(r"(?s)Turn 1 +late .*tool find_slots \d+", (await firstword("show", "c1", rig.records_file))[1])
     shown = json.loads((await firstword("show", "c1", rig.records_file, "--json"))[1])
     assert shown["turns"][0]["requests"] == [first.id, second.id]
 

@@ -35,7 +35,10 @@ def test_a_caller_who_rings_again_under_the_same_id_changes_no_verdict_of_the_fi
     call = Script().caller("Hi").reply().caller("A slot?").reply(phrase=1500.0)
     call.history.clear()
     call.caller("Hello again", after=later).reply()
-    assert [(turn.number, turn.verdict) for turn in call.turns()] == [(1, "met"), (2, "late"), (1, "met")]
+    first, second = calls_of(call.records())
+    assert [(turn.number, turn.verdict) for turn in first.turns] == [(1, "met"), (2, "late")]
+    assert [(turn.number, turn.verdict) for turn in second.turns] == [(1, "met")]
+    assert [(each.id, each.conversation, len(each.records)) for each in (first, second)] == [("c", 1, 2), ("c", 2, 1)]
 
 
 def test_a_hang_that_ends_in_hello_is_unanswered_in_every_percentile_and_gate():
