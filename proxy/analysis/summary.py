@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.analysis import stats
+from proxy.analysis.costs import Costs
 from proxy.analysis.diagnosis.findings import Diagnosis, Explained, Finding
 from proxy.analysis.diagnosis.model_time import ENOUGH
 from proxy.analysis.fits import Fit, LanguageGap, fit_of, language_gaps, samples_of
@@ -20,9 +21,9 @@ from proxy.analysis.turn_figures import TurnFigures, WorstCall, time_of, turn_fi
 from proxy.model.enums import FAILURES, Basis, BudgetVerdict, Outcome, Stage
 from proxy.model.marks import FIRST_ANSWER, SUMMARISED_MARKS
 from proxy.model.record import DEFAULT_TURN_BUDGET, Record
+from proxy.model.spend import Spend
 from proxy.model.timing import DEFAULT_VOICE_BUDGET, TurnTiming
 from proxy.turns.filter import EVERYTHING, LABELS, Filter
-from proxy.turns.grouping import calls_of
 
 
 class Group(Struct, frozen=True):
@@ -42,6 +43,8 @@ class Group(Struct, frozen=True):
     duration_ms: Spread | None  # of replies that ended well
     tokens_per_second: Estimate | None
     turns: TurnFigures | None
+    cost_usd: float | None  # of the requests that were priced; None if none was
+    spend: Spend
 
 
 class Summary(Struct, frozen=True):
@@ -67,6 +70,7 @@ class Summary(Struct, frozen=True):
     first_answer_by_turn: dict[str, Spread]
     turn_wait_ms: dict[str, Spread]
     backups: dict[str, int]
+    cost: Costs
     silence: Explained
     findings: list[Finding]
 
@@ -77,11 +81,8 @@ def tally_of(
     unsettled: Container[str] = (),
     selection: Filter = EVERYTHING,
 ) -> Tally:
-    """The turns whose ids are `unsettled` may yet change, so they are not counted."""
     tally = Tally(by, selection)
-    for call in calls_of(records):
-        if selected := selection.narrow(call.without_judging(unsettled) if unsettled else call):
-            tally.add_call(selected)
+    tally.add_entries(records, unsettled)
     return tally
 
 
@@ -104,6 +105,8 @@ def group_of(name: str, columns: Columns, turns: TurnFigures | None = None) -> G
         tokens_per_second=stats.middle(columns.speeds),
         first_heard_ms=columns.with_failures(columns.heard, FIRST_ANSWER),
         turns=turns,
+        cost_usd=columns.spend.cost_usd,
+        spend=columns.spend,
         **spreads,
     )
 
@@ -146,11 +149,17 @@ def _first_answers(tally: Tally) -> dict[str, Spread]:
 
 
 def summarise(
-    tally: Tally, skipped: Mapping[str, int] | None = None, allowances: Mapping[Stage, float] | None = None
+    tally: Tally,
+    skipped: Mapping[str, int] | None = None,
+    allowances: Mapping[Stage, float] | None = None,
+    diagnosis: Diagnosis | None = None,
 ) -> Summary:
+    """A caller that already has a `diagnosis` of these calls may give it."""
     table = tally.table
     figures = replace(turn_figures(table), side_requests=tally.side_requests)
-    diagnosis = Diagnosis(tally.sample, tally.audit, figures.met_share.value if figures.met_share else None, allowances)
+    if diagnosis is None:
+        on_time = figures.met_share.value if figures.met_share else None
+        diagnosis = Diagnosis(tally.sample, tally.audit, on_time, allowances)
     fits, languages = [], []
     for model in (model for model in diagnosis.traffic.models.values() if len(model.rows) >= ENOUGH):
         samples, own = samples_of(model.time), list[Fit]()
@@ -184,6 +193,7 @@ def summarise(
         first_answer_by_turn=_first_answers(tally),
         turn_wait_ms={} if figures.withheld else _waits(table, figures),
         backups=dict(+tally.backups),
+        cost=tally.costs.figures(),
         silence=diagnosis.silence,
         findings=diagnosis.findings,
     )

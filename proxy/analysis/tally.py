@@ -3,11 +3,15 @@
 import heapq
 from array import array
 from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterable
 from enum import StrEnum, auto
 from functools import cached_property
 from operator import attrgetter
 
+import msgspec
+
 from proxy.analysis import stats
+from proxy.analysis.costs import CostTally
 from proxy.analysis.diagnosis.audited import Audit
 from proxy.analysis.diagnosis.sample import CallSample
 from proxy.analysis.stats import FAILED, Spread
@@ -15,9 +19,11 @@ from proxy.analysis.table import TableMaker, TurnTable
 from proxy.analysis.turn_figures import WorstCalls
 from proxy.model.enums import BudgetVerdict, Outcome
 from proxy.model.marks import SUMMARISED_MARKS, Mark
-from proxy.model.record import Record
+from proxy.model.record import Measurement, Record
+from proxy.model.spend import Spend
+from proxy.model.timing import TurnTiming
 from proxy.turns.filter import EVERYTHING, LABELS, Filter
-from proxy.turns.grouping import Call
+from proxy.turns.grouping import Call, calls_of
 
 GROUPINGS = ("model", "agent", "language", "release", "script")
 MAX_GROUPS = 200
@@ -54,11 +60,13 @@ class Columns:
         self.outcomes: Counter[Outcome] = Counter()
         self.verdicts: Counter[BudgetVerdict | None] = Counter()
         self.stalls = self.failed_streams = 0
+        self.spend = Spend()
 
     def add(self, record: Record) -> None:
         self.outcomes[record.outcome] += 1
         self.verdicts[record.budget] += 1
         self.stalls += record.stall
+        self.spend.add(record)
         if record.failed:
             self.failed_streams += record.stream
             return
@@ -68,7 +76,8 @@ class Columns:
                 column.append(ms)
         if answer is None and record.gave_up_late:
             for column, ms in zip(self.gave_up.values(), _marks_of(record), strict=True):
-                column.extend([record.duration_ms] if ms is None else [])
+                if ms is None:
+                    column.append(record.duration_ms)
         if (heard := heard_ms(record)) is not None:
             self.heard.append(heard)
         if record.outcome is Outcome.OK:
@@ -87,6 +96,7 @@ class Columns:
         self.outcomes.update(other.outcomes)
         self.verdicts.update(other.verdicts)
         self.stalls += other.stalls
+        self.spend += other.spend
         self.failed_streams += other.failed_streams
 
     def with_failures(self, column: "array[float]", mark: Mark) -> Spread | None:
@@ -105,6 +115,7 @@ class Tally:
         self.backups: Counter[str] = Counter()
         self.unmatched: Counter[Unmatched] = Counter()
         self.worst = WorstCalls()
+        self.costs = CostTally()
         self.recent: list[tuple[float, str, Call]] = []
         self.count = self.simulated = self.side_requests = 0
         self.first_time = self.last_time = ""
@@ -115,6 +126,28 @@ class Tally:
     def table(self) -> TurnTable:
         """Once every call has been added."""
         return self._table.table()
+
+    def add_entries(
+        self,
+        entries: Iterable[Record | TurnTiming],
+        unsettled: Container[str] = (),
+        each_call: Callable[[Call], None] | None = None,
+    ) -> None:
+        """The turns whose ids are `unsettled` may yet change, so they are not counted.
+
+        `each_call` is given every call, whole, whether it is selected or not.
+        """
+        for call in calls_of(entries):
+            if each_call:
+                each_call(call)
+            if selected := self.selection.narrow(call.without_judging(unsettled) if unsettled else call):
+                self.add_call(selected)
+
+    def add_shadow(self, shadow: Measurement) -> None:
+        """Only its cost is counted. Like a side request, it is selected by its own time and labels."""
+        record = msgspec.convert(shadow, Record, from_attributes=True) if self.selection else None
+        if record is None or self.selection.narrow(Call("", 1, [record], [])):
+            self.costs.add_shadow(shadow)
 
     def add_call(self, call: Call) -> None:
         for timing in call.unmatched:
@@ -127,6 +160,7 @@ class Tally:
         if not (call.records or call.turns):
             return
         self.sample.add(call)
+        self.costs.add_call(call)
         self.side_requests += call.side_requests
         for record in call.records:
             self._add(record)

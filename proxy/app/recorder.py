@@ -1,16 +1,17 @@
 """The recorder: everything that happens to a request after its reply. It is plain code that may take its time."""
 
 import pickle
-import re
 import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict, replace
 
+from proxy.app.lanes import Lanes
 from proxy.app.memory import return_free_memory
 from proxy.app.messages import (
     METRICS_PATH,
@@ -19,6 +20,7 @@ from proxy.app.messages import (
     Configure,
     Done,
     PageEnd,
+    PageGivenUp,
     PagePiece,
     PageRequest,
     Pulse,
@@ -43,6 +45,7 @@ from proxy.web.answer import HttpAnswer
 from proxy.web.live import Live
 
 if TYPE_CHECKING:
+    from proxy.history.queries import Queries
     from proxy.sinks.traces import Traces
     from proxy.web.site import Site
 
@@ -58,6 +61,9 @@ class Recorder:
         self._shadowed: dict[str, Record] = {}  # those whose shadow's record is yet to come
         self._trim_at = 0.0
         self._judging = threading.Lock()  # a page's thread asks the auditor which turns are unsettled
+        self._catching_up = threading.Lock()
+        self._caught_up_at = 0.0
+        self._indexed_unsettled: set[str] = set()  # the index has these turns as they then stood
         self._metrics = Metrics(settings.config, settings.relay_pid)
         self._log = RecordLog()
         self._capture = CaptureStore(settings.config.capture) if settings.config.capture else None
@@ -100,6 +106,7 @@ class Recorder:
             shadow = replace(self._priced(shadow), call_id=call_id or call_named_after(shadow.shadow_of))
             self._log.write(shadow)
             self._history.put(shadow)
+            self._metrics.costs.observe_shadow(shadow, real)
             if real:
                 self._metrics.shadows.observe(Pair(real, shadow))
         except Exception as error:
@@ -141,9 +148,12 @@ class Recorder:
         body, content_type = self._metrics.scrape(request.health, dropped, request.accept)
         return HttpAnswer(200, {"Content-Type": content_type}, body)
 
-    def page(self, request: PageRequest) -> HttpAnswer:
-        live = Live(self._base_url, self._history.why_behind, self._unsettled, self._timings_only)
-        return self._site.answer(request.target, live)
+    def page(self, request: PageRequest, asked_at: float) -> HttpAnswer:
+        def unsettled() -> set[str]:
+            return self._unsettled() | self._indexed_unsettled
+
+        live = Live(self._base_url, self._history.why_behind, unsettled, self._timings_only)
+        return self._site.answer(request.target, live, partial(self._catch_up, asked_at))
 
     def close(self) -> None:
         """All at once, so that each has time to say what it lost before the relay stops waiting."""

@@ -69,9 +69,9 @@ class Metrics:
         ProcessCollector("firstword_recorder", registry=self._registry)
         self._requests = RequestMetrics(self._registry, config.buckets or DEFAULT_BUCKETS)
         self._turns = TurnMetrics(self._registry, config.buckets or DEFAULT_BUCKETS)
-        self._costs = CostMetrics(self._registry)
         self.shadows = ShadowMetrics(self._registry, config.buckets or DEFAULT_BUCKETS)
         self._opened: set[LabelSet] = set()
+        self.costs = CostMetrics(self._registry, self._opened)
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -84,7 +84,7 @@ class Metrics:
     def observe(self, record: Record, labels: LabelSet | None) -> None:
         labels = self._open(labels, record.upstream)
         self._requests.observe(record, labels)
-        self._costs.observe(record, labels)
+        self.costs.observe(record, labels)
 
     def observe_turn(self, turn: Turn) -> None:
         own = turn.labels
@@ -93,7 +93,7 @@ class Metrics:
         is_the_agents = bool(turn.timings) and (turn.last is None or turn.last.ok)
         has_own = labels in self._opened or (is_the_agents and len(self._opened) < self._config.limits.label_sets)
         self._turns.observe(turn, self._open(labels if has_own else None, own.upstream))
-        self._costs.observe_turn(turn, self._opened)
+        self.costs.observe_turn(turn)
 
     def scrape(self, health: Health, dropped: Mapping[str, int], accept: str) -> tuple[bytes, str]:
         """The body and its content type."""

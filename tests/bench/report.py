@@ -34,6 +34,8 @@ def one_call(draw):
         usual = {
             "prompt_tokens": size,
             "completion_tokens": 30,
+            "cost_usd": size * 2e-6,
+            "price_source": "config",
             "overhead_ms": 0.312,
             "headers_ms": 48.113,
             "in_flight": 41,
