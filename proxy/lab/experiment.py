@@ -2,41 +2,95 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from math import isinf
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from proxy.analysis.cells import Table
+from proxy.analysis.cells import Table, duration
 from proxy.analysis.stats import FAILED, Estimate, Spread
 from proxy.analysis.summary import Group, group_of
 from proxy.analysis.tally import Columns, heard_ms
+from proxy.config.settings import Config
 from proxy.lab.sender import Sender
 from proxy.lab.targets import DEFAULT_API, Target
-from proxy.model.record import BYTES_PER_TOKEN, Record
+from proxy.model.record import BYTES_PER_TOKEN, Record, timestamp
+from proxy.model.spend import NOT_KNOWN, dollars, sources_text
+from proxy.prices import Tokens, estimate
 from proxy.web.replies import Replies
 
 Job = TypeVar("Job")
 
 WARM_UP = "warm-up"
 HEARD = "the first phrase (or a whole tool call, in a reply with no text)"
+TOO_FEW, NOISE, SLOWER = "too few to tell", "within noise", "slower"
+COST_HEADING = "1,000 requests"
+
+
+class Forecast(NamedTuple):
+    """What a plan would cost, on the targets that have a price."""
+
+    prompts_usd: float | None  # with nothing cached
+    most_usd: float | None  # and with every reply at its cap, if there is one
+    unpriced: list[str]  # targets
+    sources: list[str]
+
+    def __str__(self) -> str:
+        if self.prompts_usd is None:
+            return "The cost is not known, since no target has a price."
+        text = f"With nothing cached, the prompts cost about {dollars(self.prompts_usd)}"
+        if self.most_usd is None:
+            text += ", and the replies come on top."
+        else:
+            text += f", or {dollars(self.most_usd)} with every reply at its cap."
+        if self.unpriced:
+            text += f" That leaves out {', '.join(self.unpriced)}, for lack of a price."
+        return f"{text} {sources_text(self.sources)}"
 
 
 class Plan(NamedTuple):
-    requests: int
-    prompt_bytes: int
+    requests_each: int  # to each target
+    prompt_bytes: Sequence[tuple[Target, int]]  # of all those requests
     remark: str = ""
     concurrency: int | None = None
     warnings: Sequence[str] = ()
+    reply_cap: int | None = None  # tokens
+
+    @property
+    def requests(self) -> int:
+        return self.requests_each * len(self.prompt_bytes)
+
+    @property
+    def prompt_tokens(self) -> int:
+        return sum(size for _, size in self.prompt_bytes) // BYTES_PER_TOKEN
+
+    def forecast(self, config: Config) -> Forecast:
+        now, prompts, most, unpriced, sources = timestamp(datetime.now(UTC)), 0.0, 0.0, [], set()
+        for target, size in self.prompt_bytes:
+            prompt = size // (BYTES_PER_TOKEN * self.requests_each)  # of one request, since a rate may rise with it
+            bare = estimate(Tokens(prompt), config, target.upstream, target.model, now)
+            capped = estimate(Tokens(prompt, output=self.reply_cap or 0), config, target.upstream, target.model, now)
+            if bare.source:
+                prompts += (bare.usd or 0) * self.requests_each
+                most += (capped.usd or 0) * self.requests_each
+                sources.add(bare.source)
+            else:
+                unpriced.append(target.name)
+        if not sources:
+            return Forecast(None, None, unpriced, [])
+        return Forecast(prompts, most if self.reply_cap else None, unpriced, sorted(sources))
 
     def __str__(self) -> str:
-        tokens = float(f"{self.prompt_bytes / BYTES_PER_TOKEN:.2g}")
+        tokens = float(f"{self.prompt_tokens:.2g}")
         return f"This sends {self.requests:,} requests and about {tokens:,.0f} prompt tokens. {self.remark}".strip()
 
 
 class Results(NamedTuple):
-    tables: list[Table]
+    answer: list[str]  # sentences, which come first
+    tables: list[Table]  # these fit one screen
+    more_tables: list[Table]  # for --full and the page
     data: dict[str, Any]  # for --json
     groups: list[Group]  # for the gates
     replies: Replies | None = None  # callers' words, for the page alone
-    headline: str = ""
 
 
 class Experiment(Protocol):
@@ -87,6 +141,36 @@ def group(name: str, records: Iterable[Record]) -> Group:
     return group_of(name, columns)
 
 
+def cost_of_a_thousand(group: Group) -> str:
+    """Requests like those that were priced."""
+    each = group.spend.usd_per_request
+    return NOT_KNOWN if each is None else dollars(1000 * each)
+
+
+def heard_after(group: Group) -> str | None:
+    """Its median, and its cost if that is known. None if most of its requests failed."""
+    heard = group.first_heard_ms
+    if heard is None or heard.p50.value == FAILED:
+        return None
+    cost = f", and 1,000 requests cost {cost_of_a_thousand(group)}" if group.spend.priced else ""
+    return f"after a median {duration(heard.p50.value)}{cost}"
+
+
+def failures_of(named: Iterable[tuple[str, Sequence[Group]]]) -> list[str]:
+    """A sentence, if any request failed."""
+    counts = []
+    for name, groups in named:
+        if failed := sum(sum(each.failures.values()) for each in groups):
+            counts.append(f"{failed:,} of {sum(each.requests for each in groups):,} on {name}")
+    return [f"Requests that failed: {briefly(counts)}."] if counts else []
+
+
+def briefly(items: Sequence[str]) -> str:
+    """The first three."""
+    rest = [f"and {len(items) - 3} more"] if len(items) > 3 else []
+    return ", ".join([*items[:3], *rest])
+
+
 def wait_of(record: Record) -> float | None:
     return FAILED if record.failed else record.first_answer_ms
 
@@ -111,9 +195,17 @@ def _rank(spread: Spread | None) -> tuple[float, float]:
     return (spread.p50.value, spread.p95.value) if spread else (FAILED, FAILED)
 
 
+def difference_in_words(difference: Estimate | None) -> str:
+    """Such as "120 ms slower", or why that cannot be said."""
+    judged = judgement(difference)
+    if difference is None or judged in (TOO_FEW, NOISE) or isinf(difference.value):
+        return judged
+    return f"{duration(abs(difference.value))} {judged}"
+
+
 def judgement(difference: Estimate | None) -> str:
     if difference is None or (difference.low is None and difference.high is None):
-        return "too few to tell"
+        return TOO_FEW
     if difference.is_within_noise:
-        return "within noise"
-    return "slower" if difference.value > 0 else "faster"
+        return NOISE
+    return SLOWER if difference.value > 0 else "faster"

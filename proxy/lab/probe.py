@@ -14,13 +14,20 @@ from proxy.analysis.stats import Estimate, Spread
 from proxy.analysis.summary import Group
 from proxy.config.settings import Config
 from proxy.lab.experiment import (
+    COST_HEADING,
     HEARD,
+    SLOWER,
+    TOO_FEW,
     WARM_UP,
     Plan,
     Results,
     by_heard,
     conditions,
+    cost_of_a_thousand,
+    difference_in_words,
+    failures_of,
     group,
+    heard_after,
     heard_of,
     judgement,
     other_order,
@@ -74,9 +81,11 @@ class Probe:
 
     def plan(self) -> Plan:
         cases = [*_WARMED, *self._openers, *CASES * self._runs]
-        sizes = {case: sum(len(self._body(target, case)) for target in self._targets) for case in CASES}
+        sizes = []
+        for target in self._targets:
+            sizes.append((target, sum(cases.count(case) * len(self._body(target, case)) for case in CASES)))
         remark = f"Each reply is capped at {self._max_tokens} tokens. {conditions(self._targets, self._concurrency)}"
-        return Plan(len(cases) * len(self._targets), sum(sizes[case] for case in cases), remark, self._concurrency)
+        return Plan(len(cases), sizes, remark, self._concurrency, reply_cap=self._max_tokens)
 
     async def run(self, sender: Sender) -> None:
         async def warm_up(target: Target, case: str) -> None:
@@ -106,9 +115,10 @@ class Probe:
             )
         remark = other_order([(standing.label, standing.cases[REPEATED]) for standing in ranking])
         note = f"{conditions(self._targets, self._concurrency)} {remark}".strip()
-        tables = [_ranking(ranking, note), _marks(ranking), _prompts(ranking), _costs(ranking), _warm_up(ranking)]
         return Results(
-            tables,
+            _answer(ranking),
+            [_ranking(ranking, note), _prompt_times(ranking)],
+            [_marks(ranking), _prompts(ranking), _warm_up(ranking)],
             {"ranking": ranking, "first_answer_ranks_otherwise": bool(remark), "concurrency": self._concurrency},
             [each for standing in ranking for each in standing.cases.values()],
         )
@@ -163,24 +173,46 @@ class Probe:
         )
 
 
+def _answer(ranking: list[Standing]) -> list[str]:
+    best, sentences = ranking[0], []
+    if not (heard := heard_after(best.cases[REPEATED])):
+        sentences.append("No target answered most of its requests.")
+    elif len(ranking) == 1:
+        sentences.append(f"{best.label} is heard {heard}.")
+    else:
+        sentences += [f"{best.label} is heard soonest, {heard}.", _about_the_second(ranking[1])]
+    answering = [each for each in ranking if each.cases[REPEATED].spend.priced and heard_after(each.cases[REPEATED])]
+    cheapest = min(answering, key=lambda each: each.cases[REPEATED].spend.usd_per_request or 0, default=best)
+    if cheapest is not best and len(answering) > 1:
+        among = "" if len(answering) == len(ranking) else " of those that could be priced"
+        sentences.append(f"{cheapest.label} is the cheapest{among}, at {cost_of_a_thousand(cheapest.cases[REPEATED])}.")
+    return sentences + failures_of((each.label, list(each.cases.values())) for each in ranking)
+
+
+def _about_the_second(second: Standing) -> str:
+    behind = second.behind_previous_ms
+    if not heard_after(second.cases[REPEATED]):
+        return "No other target answered most of its requests."
+    if judgement(behind) == TOO_FEW:
+        return f"It takes more --runs to tell it from {second.label}."
+    if judgement(behind) != SLOWER:
+        return f"Its lead over {second.label} may be chance."
+    return f"{second.label} comes next, and is {difference_in_words(behind)}."
+
+
 def _ranking(ranking: list[Standing], remark: str) -> Table:
     rows = []
     for place, standing in enumerate(ranking, 1):
         case, behind = standing.cases[REPEATED], standing.behind_previous_ms
         heard = case.first_heard_ms
-        against = f"{judgement(behind)}: {ranged(behind, '+')}" if place > 1 else cells.NONE
-        figures = (
-            ranged(heard.p50 if heard else None),
-            cells.p95(heard),
-            cells.p50(case.first_answer_ms),
-            cells.percent(case.failure_share),
-        )
+        against = difference_in_words(behind) if place > 1 else cells.NONE
+        figures = (ranged(heard.p50 if heard else None), cells.p95(heard), cost_of_a_thousand(case))
         rows.append((f"{place}. {standing.label}", against, *figures))
     note = (
-        f"From sending the request to {HEARD}, for the long prompt with a repeated prefix, as in a call. Failures "
+        f"From sending the long prompt, repeated as in a call, to {HEARD}. Failures "
         f"count as infinitely slow. Brackets hold 95% confidence intervals. {remark}"
     )
-    header = ("Target", "Against the one above", "p50", "p95", "First answer p50", "Failed")
+    header = ("Target", "Against the one above", "p50", "p95", COST_HEADING)
     return table("Ranking by when the caller could hear something, ms", header, rows, note.strip(), 2)
 
 
@@ -189,8 +221,9 @@ def _three(spread: Spread | None) -> str:
 
 
 def _marks(ranking: list[Standing]) -> Table:
+    marks = ("chunk", "content", "answer", "phrase")
     rows = [
-        (standing.label, name, *map(_three, (case.first_chunk_ms, case.first_content_ms, case.first_phrase_ms)))
+        (standing.label, name, *(_three(getattr(case, f"first_{mark}_ms")) for mark in marks))
         for standing in ranking
         for name, case in standing.cases.items()
     ]
@@ -198,7 +231,7 @@ def _marks(ranking: list[Standing]) -> Table:
     note = f"With fewer than {stats.ENOUGH_FOR_P95} runs, a slow tail is often missed altogether." if few else ""
     return table(
         "Median / p95 / maximum, ms",
-        ("Target", "Prompt", "First chunk", "First content", "First phrase"),
+        ("Target", "Prompt", *(f"First {mark}" for mark in marks)),
         rows,
         note,
         2,
@@ -212,33 +245,32 @@ def _prompts(ranking: list[Standing]) -> Table:
             name,
             counted(case.failures),
             *map(number, (case.requests, case.stalls, standing.prompt_tokens[name], standing.cached_tokens[name])),
+            cost_of_a_thousand(case),
         )
         for standing in ranking
         for name, case in standing.cases.items()
     ]
-    return table(
-        "Failures and sizes", ("Target", "Prompt", "Failures", "Requests", "Stalls", "Tokens", "Cached"), rows, labels=3
-    )
+    header = ("Target", "Prompt", "Failures", "Requests", "Stalls", "Tokens", "Cached", COST_HEADING)
+    return table("Failures, sizes and cost", header, rows, labels=3)
 
 
-def _costs(ranking: list[Standing]) -> Table:
+def _prompt_times(ranking: list[Standing]) -> Table:
     def cell(estimate: Estimate | None) -> str:
         return ranged(estimate) + (", within noise" if estimate and estimate.is_within_noise else "")
 
     rows = [(each.label, cell(each.ms_per_thousand_tokens), cell(each.cache_saves_ms)) for each in ranking]
-    note = "In first answer, over answered requests: fresh against short, and fresh against repeated."
+    note = "A long prompt that is new each time, against a short one, and against a long one that is repeated."
     if any(each.tokens_are_estimated for each in ranking):
         note += " Where no usage came, four bytes count as a token."
-    return table("What the prompt costs, ms", ("Target", "1,000 more tokens cost", "Caching saves"), rows, note)
+    return table("The time that a prompt takes, ms", ("Target", "1,000 more tokens add", "Caching saves"), rows, note)
 
 
 def _warm_up(ranking: list[Standing]) -> Table:
     rows = [
         (standing.label, case, record.outcome, number(record.connect_ms), number(record.first_answer_ms))
         for standing in ranking
-        for case, record in zip(
-            _WARMED, standing.warm_up, strict=False
-        )  # those that only open connections are left out
+        # Those that only open connections are left out.
+        for case, record in zip(_WARMED, standing.warm_up, strict=False)
     ]
     return table(
         "Warm-up, ms (counted nowhere else)", ("Target", "Prompt", "Outcome", "Connect", "First answer"), rows, labels=3

@@ -12,11 +12,17 @@ from proxy.analysis.cells import NONE, Table, counted, number, ranged, table
 from proxy.analysis.stats import Estimate
 from proxy.analysis.summary import Group
 from proxy.lab.experiment import (
+    COST_HEADING,
     HEARD,
+    TOO_FEW,
     Plan,
     Results,
     by_heard,
+    cost_of_a_thousand,
+    difference_in_words,
+    failures_of,
     group,
+    heard_after,
     heard_of,
     judgement,
     other_order,
@@ -29,9 +35,11 @@ from proxy.lab.sender import Sender, Sent
 from proxy.lab.targets import Target
 from proxy.lenient import ANY, decode
 from proxy.model.record import Record
+from proxy.model.spend import NOT_KNOWN, cost_text
 from proxy.watch.timeline import ToolCall
 
 _ROWS_SHOWN = 20
+_NAMED = 2  # targets that are not recommended, in the answer
 _MAY_MISS = 0.2  # of the original's tool calls
 
 
@@ -52,6 +60,7 @@ class Comparison(Struct):
     replies: Group
     difference_ms: Estimate | None
     heard_difference_ms: Estimate | None
+    cost_ratio: float | None  # to the original's, over the requests that are priced on both sides
     tool_calls: dict[str, int]
     requests: list[Pair]
     recommended: bool = True  # it did not miss many of the original's tool calls
@@ -91,11 +100,13 @@ class Replay:
     def plan(self) -> Plan:
         seconds = max(recording.at for recording in self._recordings) / self._speed
         pace = f"{self._concurrency} at a time" if self._concurrency else f"over about {seconds:,.0f} s"
-        size, count = sum(len(recording.body) for recording in self._recordings), len(self._targets)
-        calls = f"{len(self._calls):,} call{'s' * (len(self._calls) != 1)}"
+        size = sum(len(recording.body) for recording in self._recordings)
+        calls = cells.plural(len(self._calls), "call")
         remark = f"Each target gets {calls}, {pace}, with repair {'on' if self._repair else 'off'}."
-        remark += " The system prompt is replaced." * self._new_system
-        return Plan(len(self._recordings) * count, size * count, remark, self._concurrency, self._warnings)
+        if self._new_system:
+            remark += " The system prompt is replaced."
+        sizes = [(target, size) for target in self._targets]
+        return Plan(len(self._recordings), sizes, remark, self._concurrency, self._warnings)
 
     async def run(self, sender: Sender) -> None:
         began = perf_counter()
@@ -115,9 +126,12 @@ class Replay:
         groups = [each.replies for each in compared]
         ranking = sorted(compared, key=lambda each: (not each.recommended, by_heard(each.replies)))
         remark = other_order([(each.replies.name, each.replies) for each in ranking if each.recommended])
-        tables = [_latency([original] * bool(original.requests), [each.replies for each in ranking], remark)]
+        places = [(f"{place}. {each.replies.name}", each.replies) for place, each in enumerate(ranking, 1)]
+        named = [(original.name, original), *places] if original.requests else places
+        tables, more_tables = [_latency(named, remark)], [_requests(named)]
         if original.requests:
-            tables += [_differences(compared), _tool_calls(compared), *map(_request_by_request, compared)]
+            tables.append(_differences(ranking))
+            more_tables += [_differences_in_full(ranking), _tool_calls(ranking), *map(_request_by_request, ranking)]
         data: dict[str, Any] = {
             "repair": self._repair,
             "system_replaced": self._new_system,
@@ -127,7 +141,7 @@ class Replay:
         }
         data |= {"ranking": [each.target for each in ranking], "first_answer_ranks_otherwise": bool(remark)}
         replies = replies_of(self._calls, self._targets, self._sent) if self._show_replies else None
-        return Results([each for each in tables if each.rows], data, groups, replies, _headline(ranking))
+        return Results(_answer(ranking), tables, [each for each in more_tables if each.rows], data, groups, replies)
 
     async def _send(self, sender: Sender, target: Target, recording: Recording) -> Sent:
         original = recording.original
@@ -149,25 +163,59 @@ class Replay:
             replies=group(target.label, (pair.replayed for pair in pairs)),
             difference_ms=stats.middle([pair.difference_ms for pair in pairs if pair.difference_ms is not None]),
             heard_difference_ms=stats.middle(_heard_differences(pairs)),
+            cost_ratio=_cost_ratio(pairs),
             tool_calls=kinds,
             requests=pairs,
             recommended=missed <= _MAY_MISS * called,
         )
 
 
-def _headline(ranking: list[Comparison]) -> str:
-    sentences = [
-        "{} is not recommended: it missed {:,} of {:,} tool calls.".format(
-            each.replies.name, *_missed_tools(each.tool_calls)
-        )
-        for each in ranking
-        if not each.recommended
-    ]
-    best = ranking[0]
-    if best.recommended and (heard := best.replies.first_heard_ms) and heard.p50.value != stats.FAILED:
-        soonest = "soonest of the others, " if sentences else "soonest, " * (len(ranking) > 1)
-        sentences.append(f"{best.replies.name} is heard {soonest}after a median {number(heard.p50.value)} ms.")
-    return " ".join(sentences)
+def _cost_ratio(pairs: list[Pair]) -> float | None:
+    then = now = 0.0
+    for pair in pairs:
+        if pair.original and pair.original.cost_usd is not None and pair.replayed.cost_usd is not None:
+            then += pair.original.cost_usd
+            now += pair.replayed.cost_usd
+    return now / then if then else None
+
+
+def _cost_in_words(ratio: float | None) -> str:
+    if ratio is None:
+        return NOT_KNOWN
+    if ratio >= 2:
+        return f"{ratio:,.1f} times as much"
+    if abs(ratio - 1) < 0.01:
+        return "the same"
+    return f"{cells.whole_percent(abs(ratio - 1))} {'more' if ratio > 1 else 'less'}"
+
+
+def _answer(ranking: list[Comparison]) -> list[str]:
+    best, sentences = ranking[0], []
+    passed_over = [each for each in ranking if not each.recommended]
+    for each in passed_over[:_NAMED]:
+        missed, called = _missed_tools(each.tool_calls)
+        sentences.append(f"{each.replies.name} is not recommended: it missed {missed:,} of {called:,} tool calls.")
+    if len(passed_over) > _NAMED:
+        sentences.append(f"The same goes for {cells.plural(len(passed_over) - _NAMED, 'more target')}.")
+    if best.recommended and (heard := heard_after(best.replies)):
+        soonest = "soonest of the others, " if passed_over else "soonest, "
+        sentences.append(f"{best.replies.name} is heard {soonest if len(ranking) > 1 else ''}{heard}.")
+        if best.heard_difference_ms:
+            sentences.append(_against_the_original(best.heard_difference_ms, best.cost_ratio))
+    elif best.recommended:
+        sentences.append(f"No {'other ' if passed_over else ''}target answered most of its requests.")
+    return sentences + failures_of((each.replies.name, [each.replies]) for each in ranking)
+
+
+def _against_the_original(difference: Estimate, cost_ratio: float | None) -> str:
+    if judgement(difference) == TOO_FEW:
+        speed = "there are too few replies to compare its speed"
+    elif difference.is_within_noise:
+        speed = "any difference in speed may be chance"
+    else:
+        speed = f"it is {difference_in_words(difference)}"
+    cost = "" if cost_ratio is None else f", and it costs {_cost_in_words(cost_ratio)}"
+    return f"Against the original, {speed}{cost}."
 
 
 def _pair(recording: Recording, sent: Sent) -> Pair:
@@ -197,34 +245,61 @@ def _meaning(arguments: str) -> Any:
     return arguments if parsed is None else parsed
 
 
-def _latency(original: list[Group], ranked: list[Group], remark: str) -> Table:
-    named = [(each.name, each) for each in original] + [(f"{n}. {each.name}", each) for n, each in enumerate(ranked, 1)]
+def _latency(named: list[tuple[str, Group]], remark: str) -> Table:
+    rows = [
+        (
+            name,
+            ranged(each.first_heard_ms.p50 if each.first_heard_ms else None),
+            cells.p95(each.first_heard_ms),
+            cells.percent(each.failure_share),
+            cost_of_a_thousand(each),
+        )
+        for name, each in named
+    ]
+    note = (
+        f"From sending the request to {HEARD}. Failures count as infinitely slow. "
+        f"A target that missed over {_MAY_MISS:.0%} of tool calls ranks last. "
+        f"Brackets hold 95% confidence intervals. {remark}"
+    )
+    header = ("Target", "p50", "p95", "Failed", COST_HEADING)
+    return table("Latency, ranked by when the caller could hear something, ms", header, rows, note.strip())
+
+
+def _requests(named: list[tuple[str, Group]]) -> Table:
     rows = [
         (
             name,
             counted(each.failures),
             number(each.requests),
             number(each.stalls),
-            ranged(each.first_heard_ms.p50 if each.first_heard_ms else None),
-            cells.p95(each.first_heard_ms),
             cells.p50(each.first_answer_ms),
             cells.p50(each.duration_ms),
+            cost_text(each.spend),
         )
         for name, each in named
     ]
-    note = (
-        f"From sending the request. The caller could hear something at {HEARD}. Failures count as infinitely slow, "
-        f"except in total time. A target that missed over {_MAY_MISS:.0%} of tool calls ranks last. "
-        f"Brackets hold 95% confidence intervals. {remark}"
-    )
-    header = ("Target", "Failures", "Requests", "Stalls", "Heard p50", "p95", "First answer", "Total")
-    return table("Latency, ranked by when the caller could hear something, ms", header, rows, note.strip(), labels=2)
+    header = ("Target", "Failures", "Requests", "Stalls", "First answer, ms", "Total, ms", "Cost")
+    return table("All requests", header, rows, "Times are medians. Total time is of replies that ended well.", 2)
 
 
-def _differences(compared: list[Comparison]) -> Table:
+def _differences(ranking: list[Comparison]) -> Table:
     rows = []
-    for each in compared:
-        known, difference = _heard_differences(each.requests), each.heard_difference_ms
+    for each in ranking:
+        heard = difference_in_words(each.heard_difference_ms)
+        _, called = _missed_tools(each.tool_calls)
+        same = f"{each.tool_calls['same']:,} of {called:,}" if called else NONE
+        rows.append((each.replies.name, heard, same, _cost_in_words(each.cost_ratio)))
+    note = (
+        "The original ran at another time, with another cache, and perhaps from another place. "
+        "Replay to its model too for a fair race."
+    )
+    return table("Against the original", ("Target", "It is heard", "Same tool call", "Cost"), rows, note, labels=2)
+
+
+def _differences_in_full(ranking: list[Comparison]) -> Table:
+    rows = []
+    for each in ranking:
+        known = _heard_differences(each.requests)
         tokens = [
             pair.replayed.prompt_tokens - pair.original.prompt_tokens
             for pair in each.requests
@@ -232,10 +307,9 @@ def _differences(compared: list[Comparison]) -> Table:
         ]
         faster = f"{sum(ms < 0 for ms in known):,} of {len(known):,}"
         more_tokens = number(sum(tokens) / len(tokens) if tokens else None, "+")
-        rows.append((each.replies.name, judgement(difference), ranged(difference, "+"), faster, more_tokens))
-    note = "The original ran at another time, and perhaps from another place. Replay to its model too for a fair race."
-    header = ("Target", "It is heard", "Median difference, ms", "Faster on", "Prompt tokens, mean difference")
-    return table("Against the original", header, rows, note, labels=2)
+        rows.append((each.replies.name, ranged(each.heard_difference_ms, "+"), faster, more_tokens))
+    header = ("Target", "Median difference, ms", "Faster on", "Prompt tokens, mean difference")
+    return table("Differences from the original", header, rows)
 
 
 def _tool_calls(compared: list[Comparison]) -> Table:
@@ -253,7 +327,7 @@ def _request_by_request(comparison: Comparison) -> Table:
         if record is None:
             return NONE
         waited = record.outcome if record.failed or heard_of(record) is None else number(heard_of(record))
-        return waited + ", stall" * record.stall
+        return f"{waited}, stall" if record.stall else waited
 
     pairs, note = comparison.requests, ""
     if len(pairs) > _ROWS_SHOWN:

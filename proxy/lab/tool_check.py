@@ -4,20 +4,31 @@ import json
 import random
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import product
+from itertools import chain, product
 from statistics import median
 
 import msgspec
 from msgspec import Struct
 
-from proxy.analysis.cells import NONE, number, table
+from proxy.analysis.cells import NONE, Table, number, table
+from proxy.analysis.summary import Group
 from proxy.config.settings import Config
 from proxy.formats import FORMATS
 from proxy.formats.base import events_of
 from proxy.lab import clinic, prompts
-from proxy.lab.experiment import Plan, Results, conditions, group, side_by_side
+from proxy.lab.experiment import (
+    COST_HEADING,
+    Plan,
+    Results,
+    briefly,
+    conditions,
+    cost_of_a_thousand,
+    failures_of,
+    group,
+    side_by_side,
+)
 from proxy.lab.sender import Sender, Sent
 from proxy.lab.targets import COMPOSERS, Target
 from proxy.model.record import Record
@@ -35,6 +46,7 @@ LANGUAGES = {
     "Chinese": ("我的预约密码是什么？", "芒果 老虎 河流 莲花 白银 蜡烛 孔雀 高山"),
 }
 CALL, *FORMS = STEPS = ("call", "readable", "escaped", "late")
+_HEADINGS = ("Calls the tool", *(f"Reads it {form}" for form in FORMS))
 _TOOL = clinic.tool("get_booking", "Look up a booking and its password.", "booking")
 _FOLLOW_UP_BYTES = 400  # about what a call and its result add
 _SYSTEM = (
@@ -89,14 +101,17 @@ class ToolCheck:
         self._trials: defaultdict[tuple[str, str, str], list[tuple[Record, bool]]] = defaultdict(list)
 
     def plan(self) -> Plan:
-        firsts = product(self._targets, LANGUAGES)
-        sizes = [len(self._encoded(target, _first_request(target.api, language))) for target, language in firsts]
-        size = sum(size * len(STEPS) + _FOLLOW_UP_BYTES * len(FORMS) for size in sizes)
+        sizes = []
+        for target in self._targets:
+            firsts = sum(len(self._encoded(target, _first_request(target.api, language))) for language in LANGUAGES)
+            follow_ups = _FOLLOW_UP_BYTES * len(FORMS) * len(LANGUAGES)
+            sizes.append((target, (firsts * len(STEPS) + follow_ups) * self._runs))
         remark = (
             f"Each reply is capped at {self._max_tokens} tokens. A model that does not call the tool gets fewer. "
             + conditions(self._targets, self._concurrency)
         )
-        return Plan(len(sizes) * len(STEPS) * self._runs, size * self._runs, remark, self._concurrency)
+        requests = len(LANGUAGES) * len(STEPS) * self._runs
+        return Plan(requests, sizes, remark, self._concurrency, reply_cap=self._max_tokens)
 
     async def run(self, sender: Sender) -> None:
         jobs = [(name, random.sample(words.split(), 2)) for name, (_, words) in [*LANGUAGES.items()] * self._runs]
@@ -107,24 +122,29 @@ class ToolCheck:
                 await self._converse(sender, target, job)
 
     def results(self) -> Results:
-        scores, tables, groups = [], [], []
+        scores, groups = {}, []
         for target in self._targets:
-            rows = []
-            for language in LANGUAGES:
-                own = [self._score(target, language, step) for step in STEPS]
-                rows.append((language, *map(_cell, own), " / ".join(number(score.prompt_tokens) for score in own[1:])))
-                scores += own
-            header = ("Language", "Calls the tool", *(f"Reads it {form}" for form in FORMS), "Prompt tokens of each")
-            note = "Right, of those answered. A reply must hold the result's random password. Repair is off."
-            if any(score.skipped for score in scores if score.target == target.name):
-                note += (
-                    " Skipped: the model made no call, or its request failed, so there was none to give a result for."
-                )
-            note = f"{note} {conditions([target], self._concurrency)}".strip()
-            tables.append(table(f"Tool use: {target.label}", header, rows, note))
+            scores[target.label] = [self._score(target, *each) for each in product(LANGUAGES, STEPS)]
             trials = (trial for key, each in self._trials.items() if key[0] == target.name for trial in each)
             groups.append(group(target.label, (record for record, _ in trials)))
-        return Results(tables, {"scores": scores, "targets": groups, "concurrency": self._concurrency}, groups)
+        ranked = sorted(groups, key=lambda each: -_right(scores[each.name]))
+        by_language = [self._by_language(target, scores[target.label]) for target in self._targets]
+        tables = [_summary(ranked, scores), *by_language]
+        shown = 2 if len(self._targets) == 1 else 1  # there is room for one target's languages
+        data = {"scores": list(chain(*scores.values())), "targets": groups, "concurrency": self._concurrency}
+        return Results(_answer(ranked, scores), tables[:shown], tables[shown:], data, groups)
+
+    def _by_language(self, target: Target, scores: list[Score]) -> Table:
+        rows = []
+        for language in LANGUAGES:
+            own = [score for score in scores if score.language == language]
+            tokens = " / ".join(number(score.prompt_tokens) for score in own[1:])
+            rows.append((language, *map(_cell, own), tokens))
+        notes = [conditions([target], self._concurrency)]
+        if any(score.skipped for score in scores):
+            notes.append("Skipped: the model made no call, or its request failed, so there was none to answer.")
+        header = ("Language", *_HEADINGS, "Prompt tokens of each")
+        return table(f"Tool use: {target.label}", header, rows, " ".join(notes).strip())
 
     async def _converse(self, sender: Sender, target: Target, job: tuple[str, list[str]]) -> None:
         language, password = job
@@ -165,7 +185,43 @@ class ToolCheck:
         )
 
 
+def _right(scores: Iterable[Score]) -> int:
+    return sum(score.right for score in scores)
+
+
+def _answer(ranked: list[Group], scores: dict[str, list[Score]]) -> list[str]:
+    best = scores[ranked[0].name]
+    level = [each.name for each in ranked if _right(scores[each.name]) == _right(best)]
+    count = f"{_right(best):,} of {sum(score.answered + score.failed + score.skipped for score in best):,} steps right"
+    if len(ranked) == 1:
+        sentences = [f"{level[0]} got {count}."]
+    elif len(level) == 1:
+        sentences = [f"{level[0]} did best, with {count}."]
+    else:
+        sentences = [f"These are level, with {count}: {briefly(level)}."]
+    missed = list(dict.fromkeys(score.language for score in best if score.right < score.answered))
+    if missed and len(level) == 1:
+        sentences.append(f"It made mistakes in {'every language' if missed == [*LANGUAGES] else ', '.join(missed)}.")
+    return sentences + failures_of((each.name, [each]) for each in ranked)
+
+
+def _summary(ranked: list[Group], scores: dict[str, list[Score]]) -> Table:
+    def cell(own: list[Score]) -> str:
+        answered = sum(score.answered for score in own)
+        return f"{_right(own)}/{answered}" if answered else NONE
+
+    rows = []
+    for each in ranked:
+        steps = ([score for score in scores[each.name] if score.step == step] for step in STEPS)
+        rows.append((each.name, *map(cell, steps), cost_of_a_thousand(each)))
+    note = (
+        "Right, of those answered. A reply must hold the random password from the tool's result, which comes as "
+        "readable text, as \\uXXXX escapes, or late. Repair is off."
+    )
+    return table("Tool use in all languages", ("Target", "Calls it", *map(str.title, FORMS), COST_HEADING), rows, note)
+
+
 def _cell(score: Score) -> str:
-    parts = [f"{score.right}/{score.answered}"] * bool(score.answered)
+    parts = [f"{score.right}/{score.answered}"] if score.answered else []
     parts += [f"{count} {what}" for count, what in ((score.failed, "failed"), (score.skipped, "skipped")) if count]
     return ", ".join(parts) or NONE

@@ -92,7 +92,7 @@ async def test_it_says_when_there_are_too_few_runs_to_tell_and_settings_are_show
     settings = ["--set", "b:x:effort=high", "--set", "effort=low", "--set", "stream_options=null", "--set", "a:n=1"]
     _, out, _ = await probe("a", "b:x", "--runs", 4, *settings)
     assert 'b:x (effort="high", stream_options=null)' in out
-    assert ("too few to tell: " in out, "four bytes count as a token" in out) == (True, True)
+    assert ("too few to tell" in out, "four bytes count as a token" in out) == (True, True)
     sent = {
         (body["model"], body["effort"], body.get("n"), "stream_options" in body)
         for body in (s.json for s in provider.requests)
