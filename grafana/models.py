@@ -1,5 +1,7 @@
 """Which model keeps them waiting, and why?"""
 
+from typing import Any
+
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from grafana import queries as q
@@ -31,12 +33,69 @@ def _median(histogram: str, window: str = q.NOW) -> str:
     return q.quantile(0.5, histogram, by=_BY, window=window)
 
 
+def _shadows() -> list[Any]:
+    whatever = "It covers every shadow, whichever upstream, model or agent is chosen, and is empty without one."
+    return [
+        chart(
+            "Shadow: first phrase",
+            {f"{{{{shadow}}}}, {{{{side}}}}, p{p}": q.shadow_first_phrase(p / 100) for p in (50, 95)},
+            "s",
+            about="The same requests, sent to the original and to the candidate: from sending one to its first phrase, "
+            f"or else its tool call. Failures count as infinitely slow, and are drawn at 60 s. {whatever}",
+            if_bad="run firstword compare --shadow NAME, which says whether a difference is more than chance.",
+        ),
+        chart(
+            "Shadow: failures and tools",
+            {
+                "{{shadow}}, {{side}} failed": q.shadow_failures(),
+                "{{shadow}}, same tool": q.shadow_tools("same|other_arguments"),
+                "{{shadow}}, same arguments too": q.shadow_tools("same"),
+            },
+            "percentunit",
+            about="Each side's share of requests that failed or stalled. And of the requests in which either side "
+            f"called a tool, the share in which both called the same. {whatever}",
+            if_bad="if the candidate always fails, the proxy's log says why: check its model, key and set.",
+        ),
+        chart(
+            "Shadow: sent, skipped and dropped",
+            {"{{shadow}}, {{result}}": q.per_minute("shadow_requests_total", by="shadow, result", scope="") + " > 0"},
+            "reqpm",
+            stack=True,
+            about=f"Requests that were chosen for a shadow, by what came of them. {whatever}",
+            if_bad="for rate_limited or too_many, lower the shadow's share. For busy, add a replica.",
+        ),
+    ]
+
+
+def _costs() -> list[Any]:
+    by = f"{_BY}, spent_on"
+    return [
+        chart(
+            "Cost an hour",
+            {f"{_EACH}, {{{{spent_on}}}}": f"3600 * {q.rate('cost_usd_total', by=by)} > 0"},
+            "currencyUSD",
+            stack=True,
+            about="What replies, lost races and shadows cost, at the present pace. Races are estimated. Requests that "
+            "could not be priced are left out, so read it with the panel beside it.",
+            if_bad="the page's Models and cost view shows which agents and calls it goes on.",
+        ),
+        chart(
+            "Requests that could not be priced",
+            {f"{_EACH}, {{{{reason}}}}": q.per_minute("unpriced_requests_total", by=f"{_BY}, reason") + " > 0"},
+            "reqpm",
+            stack=True,
+            about="Their cost is not known, and is not in Cost an hour. Empty when there are none.",
+            if_bad="for no_price, set prices. For no_usage, have the agent ask for usage; barge-ins report none.",
+        ),
+    ]
+
+
 def models() -> Dashboard:
     side_by_side = comparison(
         "Side by side",
         [
             Column("Traffic", q.per_minute("requests_total", by=_BY, window=q.RANGE) + " > 0", "reqpm"),
-            Column("Turns met", q.turns_met(_BY, q.RANGE), "percentunit", HIGH_IS_GOOD),
+            Column("Turns on time", q.turns_met(_BY, q.RANGE), "percentunit", HIGH_IS_GOOD),
             *(Column(f"Turn wait p{p}", q.turn_wait(p / 100, _BY, q.RANGE), "s", TURN_WAIT) for p in (50, 95)),
             Column("Voice to voice p95", q.voice_to_voice(0.95, _BY, q.RANGE), "s", VOICE_TO_VOICE),
             *(
@@ -226,5 +285,5 @@ def models() -> Dashboard:
         "silence that ends the turn. Both leave out the phone network, and failures.",
         if_bad="add your recogniser's and synthesiser's delays to first phrase before you compare the two.",
     )
-    rows = [side_by_side], [speech], causes, phases, prompts, details, backups
+    rows = [side_by_side], _shadows(), _costs(), [speech], causes, phases, prompts, details, backups
     return board("Models", "Upstreams and models side by side.", *rows)

@@ -1,5 +1,7 @@
 """Are callers kept waiting?"""
 
+from typing import Any
+
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from grafana import queries as q
@@ -30,10 +32,23 @@ _WAIT = "From a turn's first request to its first phrase, across tool calls and 
 _SLOWEST = "Unanswered and failed turns count as infinitely slow"
 
 
+def _dead_air(percentile: int, if_bad: str) -> Any:
+    return figures(
+        f"Dead air, p{percentile}",
+        [
+            Column(name, q.dead_air(percentile / 100, basis, window=q.RANGE), "s", DEAD_AIR[basis])
+            for basis, name in BASES.items()
+        ],
+        about="A turn's longest silence, over the time range. With timings, it is what the caller heard. Without, "
+        f"it is the turn wait, or a later silence that is estimated from the length of what was said. {_SLOWEST}.",
+        if_bad=if_bad,
+    )
+
+
 def overview() -> Dashboard:
     turn_figures = [
         figure(
-            "Turns met",
+            "Turns on time",
             q.turns_met(window=q.RANGE),
             "percentunit",
             HIGH_IS_GOOD,
@@ -42,32 +57,17 @@ def overview() -> Dashboard:
             "the caller's words and the reply. Those whose verdict is unknown are left out.",
             if_bad="see Verdicts, then the stages of late turns, below.",
         ),
-        figure(
-            "Turn wait, p50",
-            q.turn_wait(0.5, window=q.RANGE),
-            "s",
-            TURN_WAIT,
-            about=f"{_WAIT}, over the time range. {_SLOWEST}.",
-            if_bad="most turns are slow. Compare it with first chunk, first content and first phrase, below.",
-        ),
-        figure(
-            "Turn wait, p95",
-            q.turn_wait(0.95, window=q.RANGE),
-            "s",
-            TURN_WAIT,
-            about=f"{_WAIT}, over the time range. {_SLOWEST}.",
-            if_bad="'over 60 s' means that more than 5% were unanswered or failed. Otherwise look at Tool time.",
+        _dead_air(50, if_bad="most turns are slow. See the stages of late turns, below."),
+        _dead_air(
+            95,
+            if_bad="'over 60 s' means that more than 5% were unanswered or failed. Far above voice to voice, or turn "
+            "wait without timings, a slow tool follows 'One moment.' See Tool time.",
         ),
         figures(
-            "Dead air, p95",
-            [
-                Column(name, q.dead_air(0.95, basis, window=q.RANGE), "s", DEAD_AIR[basis])
-                for basis, name in BASES.items()
-            ],
-            about="A turn's longest silence, over the time range. With timings, it is what the caller heard. Without, "
-            f"it is the turn wait, or a later silence that is estimated from the length of what was said. {_SLOWEST}.",
-            if_bad="far above voice to voice, or turn wait without timings, a slow tool follows 'One moment.' "
-            "See Tool time.",
+            "Turn wait",
+            [Column(f"p{p}", q.turn_wait(p / 100, window=q.RANGE), "s", TURN_WAIT) for p in (50, 95)],
+            about=f"{_WAIT}, over the time range. {_SLOWEST}.",
+            if_bad="compare it with first chunk, first content and first phrase, below, and look at Tool time.",
         ),
         figure(
             "Unanswered or failed",

@@ -50,12 +50,14 @@ def first(mark: str, q: float, by: str = "", window: str = NOW) -> str:
     return quantile(q, f"time_to_first_{mark}_seconds", "", by, window)
 
 
-def _with_slowest(q: float, histogram: str, slowest: str, by: str, window: str, only: str = "") -> str:
+def _with_slowest(
+    q: float, histogram: str, slowest: str, by: str, window: str, only: str = "", scope: str = CHOSEN
+) -> str:
     """`slowest` is the rate of what the histogram leaves out, which joins its +Inf bucket.
 
     When the percentile falls among those, the result is TOP_EDGE, even if the histogram does not exist yet.
     """
-    timed, buckets = (_rate(f"{histogram}_{series}", only, window) for series in ("count", "bucket"))
+    timed, buckets = (_rate(f"{histogram}_{series}", only, window, scope) for series in ("count", "bucket"))
     together = _sum(f'{buckets} or label_replace({slowest}, "le", "+Inf", "", "")', "le", by)
     too_many = f"{_sum(slowest, by)} > {1 - q:.4g} * {_sum(f'{timed} or {slowest}', by)}"
     return f"({too_many}) * 0 + {TOP_EDGE} or histogram_quantile({q}, {together}) >= 0"
@@ -140,3 +142,21 @@ def gauge(metric: str, by: str = "instance") -> str:
 def state(metric: str, by: str, scope: str) -> str:
     """For a gauge that is 0 or 1. It is 1 if any replica said so in the window, so a wide chart skips no spell."""
     return f"max by ({by}) (max_over_time(firstword_{metric}{{{scope}}}[{NOW}]))"
+
+
+def shadow_first_phrase(q: float) -> str:
+    """Of each side, with its failures as the slowest."""
+    failed = _rate("shadow_failures_total", "", NOW, scope="")
+    return _with_slowest(q, "shadow_first_phrase_seconds", failed, "shadow, side", NOW, scope="")
+
+
+def shadow_failures() -> str:
+    failed, timed = (
+        rate(f"shadow_{name}", by="shadow, side", scope="") for name in ("failures_total", "first_phrase_seconds_count")
+    )
+    return ratio(failed, f"({failed} + {timed})")
+
+
+def shadow_tools(matches: str) -> str:
+    alike, every = (rate("shadow_tool_calls_total", only, "shadow", scope="") for only in (f'match=~"{matches}"', ""))
+    return ratio(alike, every)

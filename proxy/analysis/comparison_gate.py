@@ -12,7 +12,7 @@ _TOO_FEW = "too few calls could be judged to tell"
 
 def misses(comparison: Comparison, max_slower: float) -> list[str]:
     headline, wait = comparison.headline, comparison.wait_ms
-    found = [_TOO_FEW] * (comparison.verdict is Answer.TOO_FEW)
+    found = [_TOO_FEW] if comparison.verdict is Answer.TOO_FEW else []
     if wait or comparison.judged_on is Basis.MODEL:  # a model that does not pass the proxy has no turn wait
         found += _too_slow("turn wait", wait, comparison.slower_by_at_most, max_slower)
     if headline and headline.dead_air_ms != wait:

@@ -1,4 +1,4 @@
-"""The demo's simulated provider. Its models, latencies and faults are invented."""
+"""The demo's simulated provider. Its models, prices, latencies and faults are invented."""
 
 import asyncio
 import json
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from aiohttp import web
 
-from proxy.config.settings import Backup, Config, Timeouts, Upstream
+from proxy.config.settings import Backup, Config, Price, Shadow, Timeouts, Upstream
 from proxy.config.units import Address
 from proxy.lab.clinic import CLASSIFIER, LINES
 from proxy.lenient import dig, objects, text
@@ -21,30 +21,44 @@ class Model(NamedTuple):
     per_thousand_tokens: float  # seconds more, for those not cached
     between_tokens: float
     thinks: int = 0  # tokens of reasoning
+    speaks_first: bool = False  # before it calls a tool
 
 
 MODELS = {
     "sim-fast": Model(0.22, 0.04, 0.012),
-    "sim-large": Model(0.38, 0.09, 0.025),
+    "sim-large": Model(0.38, 0.09, 0.025, speaks_first=True),
+    "sim-next": Model(0.2, 0.03, 0.012, speaks_first=True),
     "sim-tiny": Model(0.09, 0.01, 0.005),
     "sim-reasoning": Model(0.28, 0.05, 0.02, thinks=25),
 }
+_PRICES = {
+    "sim-fast": Price(input=0.4, cached=0.1, output=1.6),
+    "sim-large": Price(input=2.0, cached=0.5, output=8.0),
+    "sim-next": Price(input=0.8, cached=0.2, output=3.2),
+    "sim-tiny": Price(input=0.1, output=0.4),
+    "sim-reasoning": Price(input=1.1, cached=0.3, output=4.4),
+}
 # Each fault strikes one reply in so many. They come by count and not by chance, so that a short demo shows them all.
 _ERRORS, _CUTS, _STALLS, _SLOW, _HANGS = 83, 251, 101, 29, 61
+_RATE_LIMIT, _SERVER_ERROR = (429, "rate_limit_exceeded", "slow down."), (500, "server_error", "oops.")
 
 
 def demo_config(provider_url: str, listen: Address, admin_listen: Address | None) -> Config:
+    shadow = Shadow("next", for_model="sim-large", upstream="candidate", model="sim-next", share=1.0)
     upstreams = {
-        "simulated": Upstream(provider_url),
+        "simulated": Upstream(provider_url, shadow=shadow),
         "backed-up": Upstream(provider_url, backup=Backup(model="sim-fast", after=0.7), warm_connections=2),
+        "candidate": Upstream(provider_url.replace("/v1", "/candidate/v1"), api_key="simulated"),
     }
-    return Config(upstreams, listen=listen, admin_listen=admin_listen, timeouts=Timeouts(drain=2.0))
+    prices = {f"{upstream}:{model}": price for upstream in upstreams for model, price in _PRICES.items()}
+    return Config(upstreams, listen=listen, admin_listen=admin_listen, timeouts=Timeouts(drain=2.0), prices=prices)
 
 
 @asynccontextmanager
 async def simulated_provider() -> AsyncIterator[str]:
     app = web.Application()
-    app.router.add_post("/v1/chat/completions", _Provider().chat)
+    app.router.add_post("/v1/chat/completions", _Provider(_RATE_LIMIT, _SERVER_ERROR).chat)
+    app.router.add_post("/candidate/v1/chat/completions", _Provider(_SERVER_ERROR).chat)
     app.router.add_get("/v1/realtime", _realtime)
     app.router.add_get("/v1/models", _list_models)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
@@ -96,14 +110,15 @@ def _deltas(body: dict[str, Any]) -> list[dict[str, Any]]:
         opening = {"id": f"call_{random.getrandbits(48):x}", "type": "function"}
         pieces = [opening | {"function": {"name": "find_slots", "arguments": ""}}]
         pieces += [{"function": {"arguments": piece}} for piece in ('{"day"', ': "tomorrow', '"}')]
-        warning = [{"content": lines.one_moment}] if body["model"] == "sim-large" else []
+        warning = [{"content": lines.one_moment}] if MODELS[body["model"]].speaks_first else []
         return warning + [{"tool_calls": [{"index": 0, **piece}]} for piece in pieces]
     first, *rest = random.choice(lines.answers).split()
     return [{"content": word} for word in (first, *(f" {word}" for word in rest))]
 
 
 class _Provider:
-    def __init__(self) -> None:
+    def __init__(self, *errors: tuple[int, str, str]) -> None:
+        self._errors = errors
         self._cached: dict[int, None] = {}
         self._numbers = count(50)
 
@@ -132,7 +147,7 @@ class _Provider:
         number = next(self._numbers)
         if not number % _ERRORS:
             await asyncio.sleep(0.05)
-            return _error(*[(429, "rate_limit_exceeded", "slow down."), (500, "server_error", "oops.")][number % 2])
+            return _error(*self._errors[number % len(self._errors)])
         deltas = _deltas(body)
         usage = self._usage(body, len(deltas), model)
         uncached = usage["prompt_tokens"] - 0.8 * usage["prompt_tokens_details"]["cached_tokens"]

@@ -37,12 +37,13 @@ def _first_sentence(comparison: Comparison) -> str:
     if headline is None:
         return "It cannot be told: one side has no turn that can be compared with the other's."
     risen = " and ".join(rises(comparison))
-    also = f"; {'also,' if verdict is Answer.SLOWER else 'but'} {risen}" * bool(risen)
+    joint = "also," if verdict is Answer.SLOWER else "but"
+    also = f"; {joint} {risen}" if risen else ""
     if verdict is Answer.TOO_FEW:
         return f"{_why_too_few(headline)}{also}."
     if verdict is Answer.SAME:
         who = "Most callers" if risen else "Callers"
-        return f"{who} wait about as long as before: {_figures(headline)}, which is within noise{also}."
+        return f"{who} wait about as long as before: {_figures(headline)}, which may be chance{also}."
     return f"{_who_waits(headline, is_worse_too=bool(risen))}: {_figures(headline)}{_because(comparison)}{also}."
 
 
@@ -63,8 +64,10 @@ def _figures(headline: Headline) -> str:
     share, times, name = headline.on_time, headline.dead_air_ms, "turn wait" if headline.is_wait else "dead air"
     was, now = (f"{each:.0%}" for each in (share.before, share.after))
     on_time = f"turns on time stayed at {now}" if was == now else f"turns on time went from {was} to {now}"
-    tail = f", and its p95 {_went(times.p95)}" * bool(times.p95.direction)
-    return f"{on_time},{' and' * (not tail)} the median {name} {_went(times.p50)}{tail}"
+    typical = f"the typical {name} {_went(times.p50)}"
+    if times.p95.direction:
+        return f"{on_time}, {typical}, and in the worst 5% of turns it {_went(times.p95)}"
+    return f"{on_time}, and {typical}"
 
 
 def _because(comparison: Comparison) -> str:
@@ -96,7 +99,7 @@ def _why_too_few(headline: Headline) -> str:
 
 
 def _went(change: Change) -> str:
-    old, new = ("no reply" if math.isinf(ms) else f"{number(ms)} ms" for ms in (change.before, change.after))
+    old, new = (number(ms) if math.isinf(ms) else f"{number(ms)} ms" for ms in (change.before, change.after))
     share = change.relative and change.before and math.isfinite(change.before + change.after)
     return f"went from {old} to {new}" + (f" ({change.relative.value:+.0%})" if share and change.relative else "")
 
@@ -110,7 +113,7 @@ def which_stage(comparison: Comparison) -> str:
     ][:1]
     if comparison.later_moved:
         moved.append(("the silence after the first words", _moves(comparison.later_moved, comparison.later_stages_ms)))
-    sentences = [f"What moved, in the mean of {of}: {moves}." for of, moves in moved]
+    sentences = [f"On average, these parts of {of} changed: {moves}." for of, moves in moved]
     for name, each in comparison.tools_ms.items():
         if sentences and each.direction and abs(each.after - each.before) >= _A_TOOL_MOVED:
             sentences.append(printable(f"The tool {name} {_went(each)}."))

@@ -1,37 +1,81 @@
 """A comparison as tables, and in the terminal."""
 
 import math
+from collections.abc import Callable
 
 from rich.console import Console
 
 from proxy.analysis.bootstrap import Change
 from proxy.analysis.cells import NONE, Table, number, ranged, table
-from proxy.analysis.comparison import Comparison, Percentiles
+from proxy.analysis.comparison import Comparison, Headline, Percentiles
 from proxy.analysis.stats import Estimate
 from proxy.model.enums import Basis
+from proxy.model.spend import NOT_KNOWN
 from proxy.model.text import printable
 from proxy.report.comparison_text import MIX_CHANGED, answer, sides, which_stage
 from proxy.report.tables import SIMULATED, only
 from proxy.report.terminal import draw_tables
 from proxy.report.turn_tables import BUDGET_TITLES
 
+Row = tuple[str, ...]
+
+FASTER, FEWER = ("faster", "slower"), ("fewer", "more")
+_MIX_CHANGES_SHOWN = 4
+_FROM = {Basis.VOICE: "with timings", Basis.MODEL: "without timings"}
 _STAGE_TITLES = BUDGET_TITLES | {Basis.MODEL: "From the first request to the first phrase"}
 
 
-def draw_comparison(console: Console, comparison: Comparison) -> None:
+def draw_comparison(console: Console, comparison: Comparison, *, full: bool) -> None:
     console.print(answer(comparison), style="bold")
     if stage := which_stage(comparison):
         console.print(stage)
     if comparison.mix_changes:
         console.print(f"\nWarning: {MIX_CHANGED}", style="yellow")
-        for each in comparison.mix_changes:
+        for each in comparison.mix_changes[: None if full else _MIX_CHANGES_SHOWN]:
             console.print(f"  {printable(each.text)}")
+    if comparison.simulated:
+        console.print(SIMULATED, style="yellow")
+    if full:
+        draw_tables(console, comparison_tables(comparison))
+    elif comparison.headline:
+        draw_tables(console, [_headline_table(comparison, comparison.headline)])
     console.print()
     for line in filter(None, [*sides(comparison), only(comparison.selection)]):
         console.print(printable(line))
-    if comparison.simulated:
-        console.print(SIMULATED, style="yellow")
-    draw_tables(console, comparison_tables(comparison))
+    if not full:
+        console.print("--full adds each stage, and how sure each figure is.", style="dim")
+
+
+def change_row(name: str, change: Change | None, shown: Callable[[float], str], words: tuple[str, str]) -> Row:
+    """`words` are for a fall and for a rise."""
+    if change is None:
+        return name, NOT_KNOWN, NOT_KNOWN, NONE
+    fell, rose = words
+    before, after = shown(change.before), shown(change.after)
+    return name, before, after, {-1: fell, 0: "none" if before == after else "may be chance", 1: rose}[change.direction]
+
+
+def headline_rows(headline: Headline) -> list[Row]:
+    name = "Turn wait" if headline.is_wait else "Dead air"
+    return [
+        change_row("Turns on time", headline.on_time, share_cell, FEWER),
+        change_row(f"{name}, typical (p50)", headline.dead_air_ms.p50, with_ms, FASTER),
+        change_row(f"{name}, worst 5% (p95)", headline.dead_air_ms.p95, with_ms, FASTER),
+    ]
+
+
+def what_dead_air_is(basis: Basis) -> str:
+    start = "the caller's last word" if basis is Basis.VOICE else "the turn's first request"
+    return f"Dead air is a turn's longest silence, counted from {start}."
+
+
+def _headline_table(comparison: Comparison, headline: Headline) -> Table:
+    shares = comparison.shares
+    lost = {"Unanswered turns": shares.unanswered, "Failed turns": shares.failed}
+    rows = headline_rows(headline) + [change_row(name, each, share_cell, FEWER) for name, each in lost.items()]
+    turn_wait = "Turn wait runs from a turn's first request to its first phrase."
+    note = turn_wait if headline.is_wait else what_dead_air_is(comparison.judged_on)
+    return table("What callers went through", ("", "Before", "After", "Difference"), rows, note)
 
 
 def comparison_tables(comparison: Comparison) -> list[Table]:
@@ -39,18 +83,28 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
     return [made for made in (_shares(comparison), _times(comparison), *stages) if made.rows]
 
 
+def share_cell(share: float) -> str:
+    return f"{share:.1%}"
+
+
+def with_ms(ms: float) -> str:
+    return number(ms) if math.isinf(ms) else f"{number(ms)} ms"
+
+
 def ms_cell(ms: float) -> str:
-    return "no reply" if math.isinf(ms) else number(ms)
+    return number(ms)
 
 
 def percent_change(estimate: Estimate | None, digits: int = 0) -> str:
-    if estimate is None:
+    if estimate is None or math.isinf(estimate.value):
         return NONE
     value, low, high = (
-        "?" if share is None else number(share, "+") if math.isinf(share) else f"{100 * share:+z,.{digits}f}"
+        f"{100 * share:+z,.{digits}f}" if share is not None and math.isfinite(share) else ""
         for share in (estimate.value, estimate.low, estimate.high)
     )
-    return f"{value} ({low} to {high})"
+    if low and high:
+        return f"{value} ({low} to {high})"
+    return f"{value} ({low} or more)" if low else f"{value} (from few calls)"
 
 
 def _word(change: Change, fell: str, rose: str) -> str:
@@ -60,12 +114,15 @@ def _word(change: Change, fell: str, rose: str) -> str:
 def _times(comparison: Comparison) -> Table:
     several = len(comparison.dead_air_ms) > 1
     figures: dict[str, Percentiles | None] = {
-        "Dead air" + f" ({basis} basis)" * several: each for basis, each in comparison.dead_air_ms.items()
+        f"Dead air {_FROM[basis]}" if several else "Dead air": each for basis, each in comparison.dead_air_ms.items()
     }
     figures |= {"Voice to voice": comparison.voice_to_voice_ms, "Turn wait": comparison.wait_ms}
+    note = "Failed and unanswered turns count as the slowest. The true change is very likely within the brackets."
+    if not comparison.dead_air_ms:
+        note += " Dead air is left out, since only one side has the agent's timings."
     return table(
         "Waits, ms",
-        ("", "Before", "After", "Change", "Change, %", "Beyond noise"),
+        ("", "Before", "After", "Change", "Change, %", "Difference"),
         [
             (
                 f"{name} {at}",
@@ -79,10 +136,7 @@ def _times(comparison: Comparison) -> Table:
             if found
             for at, each in (("p50", found.p50), ("p95", found.p95))
         ],
-        "Failed and unanswered turns count as the slowest. Brackets hold 95% confidence intervals, with the call as "
-        "the unit, and ? means too few calls."
-        + " Dead air is left out, since only one side has the agent's timings."
-        * (not comparison.dead_air_ms),
+        note,
     )
 
 
@@ -102,7 +156,7 @@ def _shares(comparison: Comparison) -> Table:
     }
     return table(
         "Shares of turns",
-        ("", "Before", "After", "Change, points", "Beyond noise"),
+        ("", "Before", "After", "Change, points", "Difference"),
         [
             (
                 name,
@@ -133,5 +187,5 @@ def _stages(comparison: Comparison, basis: Basis) -> Table:
             )
             for stage, each in comparison.stages_ms[basis].items()
         ],
-        "Means over the met and late turns, so the stages add up. Turns with no reply are not among them.",
+        "Average times for the turns that were answered, so the stages add up.",
     )

@@ -46,10 +46,11 @@ class ShadowMetrics:
             return
         if original.end is End.CUT_OFF and candidate.ms > original.ms:  # neither had answered, so it is a tie
             original = candidate
+        exemplar = {"request_id": pair.real.id}
         for side, reply in zip(_SIDES, (original, candidate), strict=True):
             if reply.has_failed:
                 self._failures.labels(pair.shadow.shadow, side).inc()
             else:
-                self._first_phrase.labels(pair.shadow.shadow, side).observe(reply.ms / 1000)
+                self._first_phrase.labels(pair.shadow.shadow, side).observe(reply.ms / 1000, exemplar)
         if match := pair.tool_match:
             self._tools.labels(pair.shadow.shadow, match.name.lower()).inc()

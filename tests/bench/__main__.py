@@ -20,12 +20,13 @@ from tests.bench.overload import overload
 from tests.bench.promise import promise
 from tests.bench.report import report
 from tests.bench.scaling import scaling
+from tests.bench.shadow import shadow
 from tests.bench.speed import compare, disturb, start_up
 from tests.bench.tail import backup, warm
 from tests.support.provider import Provider
 
 _PARTS = (compare, disturb, start_up, capacity, overload, scaling, report, history, backup, outage, promise, warm)
-PARTS = {part.__name__: part for part in (*_PARTS, causes)}
+PARTS = {part.__name__: part for part in (*_PARTS, shadow, causes)}
 
 
 async def main(names):

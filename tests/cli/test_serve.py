@@ -1,6 +1,7 @@
 import asyncio
 import json
 import signal
+from base64 import b64encode
 
 import pytest
 
@@ -20,6 +21,24 @@ async def test_upstream_alone_serves_and_prints_records(provider):
         assert json.loads(await proxy.process.stdout.readline())["upstream"] == "default"
         proxy.process.send_signal(signal.SIGINT)
         assert await proxy.exit_code() == 0
+
+
+async def test_capture_and_a_page_password_need_no_config_file(provider, tmp_path):
+    provider.always()
+    flags = ("--upstream", provider.url, "--listen", "127.0.0.1:0", "--capture", "calls", "--page-password-env", "WORD")
+    async with Process(*FIRSTWORD, "serve", *flags, env={"WORD": "open-sesame"}, cwd=tmp_path) as proxy:
+        assert (await proxy.ask()).status == 200
+        await until(lambda: list(tmp_path.glob("calls/*/*.capture.json")))
+        for password, status in (("wrong", 401), ("open-sesame", 200)):
+            basic = {"authorization": f"Basic {b64encode(f'me:{password}'.encode()).decode()}"}
+            async with proxy.http.get(f"{proxy.admin_url}/", headers=basic) as page:
+                assert page.status == status
+    assert "open-sesame" not in proxy.stderr
+
+
+async def test_a_password_variable_that_is_not_set_is_refused_and_not_quoted():
+    code, _, said = await firstword("serve", *LOCAL, "--page-password-env", "hunter2")
+    assert (code, "is not set" in said, "hunter2" in said) == (2, True, False)
 
 
 async def test_flags_win_over_the_shipped_file(provider):

@@ -56,9 +56,12 @@ def records_of(shape, seed, start=0, **labels):
             now += 12_000
 
 
+def time_at(ms):
+    return timestamp(START + timedelta(milliseconds=ms))
+
+
 def _request(now, fields, outcome=Outcome.OK, **marks):
-    time = timestamp(START + timedelta(milliseconds=now))
-    return Record(id=f"fw_{fields['call_id']}_{now:.0f}", time=time, outcome=outcome, **fields, **marks)
+    return Record(id=f"fw_{fields['call_id']}_{now:.0f}", time=time_at(now), outcome=outcome, **fields, **marks)
 
 
 def side_of(records):

@@ -6,15 +6,18 @@ import re
 import time
 from itertools import combinations, product
 
+import msgspec
 import pytest
 import yaml
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from grafana.build import FOLDER, rendered
 from grafana.page import LEAST_GRAFANA
 from proxy.config.settings import DEFAULT_BUCKETS, Config, Upstream
 from proxy.model.enums import FAILURES, Stage
 from proxy.model.health import LAG_EDGES, Health
+from proxy.model.record import Measurement
+from proxy.model.shadow import Pair, ShadowRecord
 from proxy.sinks.metrics import Metrics
 from tests.support.calls import Script
 from tests.support.outside import ROOT, prometheus, prometheus_holding
@@ -315,12 +318,15 @@ async def test_turn_panels_give_known_values_over_two_replicas(tmp_path):
     count(1, "deaf", 4, failed)
     count(1, "broken", 10, failed)
     async with prometheus_holding(tmp_path, past + scrapes(replicas, now - 600, now)) as server:
-        assert await value("Turns met", "good") == pytest.approx(160 / 200)
+        assert await value("Turns on time", "good") == pytest.approx(160 / 200)
         assert await value("Unanswered or failed", "good") == pytest.approx(6 / 200)
         assert await value("Turns not known", "good") == pytest.approx(25 / 250)
         # Of 200 turns, the 100th is among 170 in 400 to 450 ms, and the 190th is the 20th of 24 in 1.2 to 1.35 s.
-        assert await value("Turn wait, p50", "good") == pytest.approx(0.4 + 0.05 * 100 / 170)
-        assert await value("Turn wait, p95", "good") == pytest.approx(1.2 + 0.15 * 20 / 24)
+        waits = {"p50": 0.4 + 0.05 * 100 / 170, "p95": 1.2 + 0.15 * 20 / 24}
+        assert await drawn(server, now, "Turn wait", "good") == pytest.approx(waits)
+        assert await drawn(server, now, "Dead air, p50", "good") == pytest.approx(
+            {"without timings": 0.4 + 0.05 * 100 / 160}
+        )
         assert await drawn(server, now, "Dead air, p95", "good") == pytest.approx({"without timings": 3 + 0.5 * 6 / 10})
         verdicts = {"met": 160, "late": 34, "unanswered": 4, "failed": 2, "unknown": 25}
         in_30_minutes = {name: 30 * rate for name, rate in (await lines("Verdicts", "verdict", "good")).items()}
@@ -329,9 +335,9 @@ async def test_turn_panels_give_known_values_over_two_replicas(tmp_path):
         assert await lines("Turns not known, by reason", "reason", "good") == pytest.approx(reasons)
         assert await lines("Tool time", "tool", "good") == {"find_slots": pytest.approx(3.5, abs=0.5)}
 
-        assert await value("Turn wait, p50", "deaf") < 0.45
+        assert (await drawn(server, now, "Turn wait", "deaf"))["p50"] < 0.45
         for model in ("deaf", "broken"):
-            assert await value("Turn wait, p95", model) == DEFAULT_BUCKETS[-1]
+            assert (await drawn(server, now, "Turn wait", model))["p95"] == DEFAULT_BUCKETS[-1]
             assert await drawn(server, now, "Dead air, p95", model) == {"without timings": DEFAULT_BUCKETS[-1]}
         by_model = await lines("Side by side", "model", "good", "deaf", "broken", "idle", target=1)
         assert by_model == pytest.approx({"good": 0.8, "deaf": 0.92, "broken": 0})
@@ -339,6 +345,36 @@ async def test_turn_panels_give_known_values_over_two_replicas(tmp_path):
             for number, target in enumerate(panel.get("targets", ())):
                 if re.search("firstword_(turns|stage)_", target["expr"]):
                     assert await lines(panel["title"], None, "idle", target=number) == {}, panel["title"]
+
+
+async def test_shadow_panels_give_known_values_over_two_replicas(tmp_path):
+    replicas, now = two_replicas(), int(time.time())
+
+    def pair(replica, times, candidate_ms, arguments="a", name="book"):
+        real = record(ms=530.0, shadow="s", tools_called=["book"], tool_argument_hashes=["a"])
+        own = record(ms=candidate_ms, shadow="s", tools_called=[name], tool_argument_hashes=[arguments])
+        shadow = msgspec.convert(own, Measurement, from_attributes=True)
+        for _ in range(times):
+            replicas[replica].shadows.observe(Pair(real, ShadowRecord(**asdict(shadow), shadow_of=real.id)))
+
+    for replica in replicas:
+        replica.shadows.open("s")
+    past = scrapes(replicas, now - 1799, now - 1200)
+    pair(0, 45, 230.0)
+    pair(1, 27, 230.0, arguments="b")
+    pair(1, 18, 230.0, name="cancel")
+    pair(0, 10, None)
+    async with prometheus_holding(tmp_path, past + scrapes(replicas, now - 600, now)) as server:
+        times = await drawn(server, now, "Shadow: first phrase")
+        assert (times["s, original, p50"], times["s, candidate, p50"]) == pytest.approx((0.625, 0.3 + 0.05 * 50 / 90))
+        assert times["s, candidate, p95"] == DEFAULT_BUCKETS[-1]
+        shares = {
+            "s, original failed": 0,
+            "s, candidate failed": 0.1,
+            "s, same tool": 0.8,
+            "s, same arguments too": 0.5,
+        }
+        assert await drawn(server, now, "Shadow: failures and tools") == pytest.approx(shares)
 
 
 async def test_the_latency_budget_gives_known_values_and_keeps_the_bases_apart(tmp_path):

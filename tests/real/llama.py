@@ -75,7 +75,7 @@ def _request(setup, call, history):
     )
 
 
-async def _caller(proxy, setup, calls):
+async def _caller(proxy, setup, calls, after_each=None):
     for call in calls:
         history, draw = [], random.Random(call)
         for turn in range(setup.turns):
@@ -86,6 +86,16 @@ async def _caller(proxy, setup, calls):
             )
             assert reply.status == 200, reply.data
             history.append(assistant("Yes."))
+            if after_each:
+                await after_each()
+
+
+async def _warm(proxy, url, setup):
+    async def has_answered():
+        async with proxy.http.post(url + CHAT, json=_request(setup, 99, [user("Hello?")])) as reply:
+            return await reply.read() and reply.ok
+
+    await until(has_answered, 120)
 
 
 async def record(folder, setup, calls):
@@ -94,15 +104,29 @@ async def record(folder, setup, calls):
         _server(setup.slots) as url,
         Process.serving(folder, {"upstreams": {"llama": {"base_url": f"{url}/v1"}}}) as proxy,
     ):
-
-        async def has_answered():
-            async with proxy.http.post(url + CHAT, json=_request(setup, 99, [user("Hello?")])) as reply:
-                return await reply.read() and reply.ok
-
-        await until(has_answered, 120)
+        await _warm(proxy, url, setup)
         waiting = iter(calls)
         await asyncio.gather(*(_caller(proxy, setup, waiting) for _ in range(setup.callers)))
         return await proxy.records(len(calls) * setup.turns)
+
+
+async def shadowed(folder, calls, *, candidate_is_faster):
+    """`compare --shadow` between two servers. The slower keeps no prompt cache, and so reads each prompt whole."""
+    setup = Setup(200, turns=2, uses_cache=not candidate_is_faster)
+    async with _server(1) as original, _server(1) as candidate:
+        shadow = {"name": "other", "upstream": "b", "share": "100%", "set": {"cache_prompt": candidate_is_faster}}
+        upstreams = {"a": {"base_url": f"{original}/v1", "shadow": shadow}, "b": {"base_url": f"{candidate}/v1"}}
+        async with Process.serving(folder, {"upstreams": upstreams}) as proxy:
+
+            async def is_done():
+                sent = await proxy.metric("shadow_requests_total", result="sent")
+                return proxy.records_file.read_text().count('"event":"shadow"') == sent
+
+            for url in (original, candidate):
+                await _warm(proxy, url, setup)
+            await _caller(proxy, setup, calls, after_each=lambda: until(is_done, 60))
+    _, out, _ = await firstword("compare", proxy.records_file, "--shadow", "other", "--json")
+    return json.loads(out)
 
 
 def without_server_times(records):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.real.llama import SCENARIOS, delays, record, without_server_times
+from tests.real.llama import SCENARIOS, delays, record, shadowed, without_server_times
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(600)]
 
@@ -21,3 +21,10 @@ async def test_a_clock_ranks_first_whether_or_not_the_server_gives_its_own_times
     for kept in (records, without_server_times(records)):
         first, *_ = await delays(tmp_path / "kept.jsonl", kept)
         assert (first["code"], first["minor"]) == ("cache_prefix_broken", False)
+
+
+@pytest.mark.parametrize(("candidate_is_faster", "verdict"), [(True, "faster"), (False, "slower")])
+async def test_a_shadow_picks_the_faster_of_two_servers(tmp_path, candidate_is_faster, verdict):
+    result = await shadowed(tmp_path, range(14), candidate_is_faster=candidate_is_faster)
+    assert (result["verdict"], result["failed_requests"]["after"]) == (verdict, 0)
+    assert result["input_tokens"]["before"] == result["input_tokens"]["after"]
