@@ -1,17 +1,16 @@
 """The recorder: everything that happens to a request after its reply. It is plain code that may take its time."""
 
 import pickle
+import re
 import socket
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cached_property, partial
-from time import monotonic
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict, replace
 
-from proxy.app.lanes import Lanes
 from proxy.app.memory import return_free_memory
 from proxy.app.messages import (
     METRICS_PATH,
@@ -20,7 +19,6 @@ from proxy.app.messages import (
     Configure,
     Done,
     PageEnd,
-    PageGivenUp,
     PagePiece,
     PageRequest,
     Pulse,
@@ -45,7 +43,6 @@ from proxy.web.answer import HttpAnswer
 from proxy.web.live import Live
 
 if TYPE_CHECKING:
-    from proxy.history.queries import Queries
     from proxy.sinks.traces import Traces
     from proxy.web.site import Site
 
@@ -61,9 +58,6 @@ class Recorder:
         self._shadowed: dict[str, Record] = {}  # those whose shadow's record is yet to come
         self._trim_at = 0.0
         self._judging = threading.Lock()  # a page's thread asks the auditor which turns are unsettled
-        self._catching_up = threading.Lock()
-        self._caught_up_at = 0.0
-        self._indexed_unsettled: set[str] = set()  # the index has these turns as they then stood
         self._metrics = Metrics(settings.config, settings.relay_pid)
         self._log = RecordLog()
         self._capture = CaptureStore(settings.config.capture) if settings.config.capture else None
@@ -148,12 +142,9 @@ class Recorder:
         body, content_type = self._metrics.scrape(request.health, dropped, request.accept)
         return HttpAnswer(200, {"Content-Type": content_type}, body)
 
-    def page(self, request: PageRequest, asked_at: float) -> HttpAnswer:
-        def unsettled() -> set[str]:
-            return self._unsettled() | self._indexed_unsettled
-
-        live = Live(self._base_url, self._history.why_behind, unsettled, self._timings_only)
-        return self._site.answer(request.target, live, partial(self._catch_up, asked_at))
+    def page(self, request: PageRequest) -> HttpAnswer:
+        live = Live(self._base_url, self._history.why_behind, self._unsettled, self._timings_only)
+        return self._site.answer(request.target, live)
 
     def close(self) -> None:
         """All at once, so that each has time to say what it lost before the relay stops waiting."""
