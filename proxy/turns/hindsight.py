@@ -14,8 +14,6 @@ from proxy.turns.request import Request
 from proxy.turns.turn import Turn
 
 _BROKEN, _SILENT = (FindingCode.CACHE_PREFIX_BROKEN, FindingCode.SILENT_TOOL_CALL)
-
-
 _NO_WAIT = (None, None, None)
 
 
@@ -23,7 +21,10 @@ def rejudge(turns: Sequence[Turn], *, only: Request | None = None) -> None:
     """Gives these turns' requests and side requests, or only that one, records that agree with the turns."""
     before: Record | None = None
     has_sides = any(turn.side_requests for turn in turns)
+    conversation = 1
     for turn in turns:
+        if turn.conversation != conversation:  # a new call's prompt is no change from the last one's
+            before, conversation = None, turn.conversation
         spoken = False
         for request in turn.requests:
             record = request.record
@@ -33,7 +34,7 @@ def rejudge(turns: Sequence[Turn], *, only: Request | None = None) -> None:
                 if before:
                     change = _prefix_change(before, record, has_sides)
                 else:
-                    change = None if has_sides else record.prefix_change
+                    change = None if has_sides or conversation > 1 else record.prefix_change
                 request.record = _judged(record, turn.number, change, silent, _waits(turn) if speaks else _NO_WAIT)
             spoken, before = spoken or speaks, record
         for request in turn.side_requests:

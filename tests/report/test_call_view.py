@@ -140,7 +140,8 @@ def test_a_number_that_rings_twice_has_two_conversations(read, tmp_path):
     first, second = read(*records).split("Conversation 1")[1].split("Conversation 2")
     assert "1 of 2 turns was on time; 1 was late." in first and "Cost of 2 requests" in first
     assert "The one turn was on time" in second and "Cost of 1 request" in second
-    assert "had a first phrase ready after 400 ms" in read(*records, of="fw_2")
+    request = read(*records, of="fw_2")
+    assert "had a first phrase ready after 400 ms" in request and "Prompt changed" not in request
     path = write(tmp_path / "both.jsonl", records)
     turns = json_output("show", "c", path)["turns"]
     assert [(turn["conversation"], turn["turn"]) for turn in turns] == [(1, 1), (1, 2), (2, 1)]
