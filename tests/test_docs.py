@@ -270,10 +270,10 @@ def test_the_required_keys_of_timings():
 def test_the_errors_and_messages_to_look_up_are_in_the_source():
     files = [*(ROOT / "proxy").rglob("*.py"), *(ROOT / "agent/firstword_agent").glob("*.py")]
     source = "".join(file.read_text(encoding="utf-8") for file in files)
-    codes = [f'"{code}"' for code in listed("reference/limits", "Status and code")]
+    codes = listed("reference/limits", "Status and code")
     messages = [text for text in listed("../agent/README", "Message") if not re.search(r"\d", text)]
     assert codes and messages
-    assert [text for text in codes + messages if text not in source] == []
+    assert [text for text in codes + messages if not re.search(rf"\b{re.escape(text)}\b", source)] == []
 
 
 def test_the_production_config_is_valid(monkeypatch):
