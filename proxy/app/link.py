@@ -22,6 +22,7 @@ from proxy.app.messages import (
     Configure,
     Done,
     PageEnd,
+    PageGivenUp,
     PagePiece,
     PageRequest,
     Sync,
@@ -74,6 +75,7 @@ class RecorderLink:
         self._task: asyncio.Task[None] | None = None
         self._settings: Configure | None = None
         self._pages: dict[int, Page] = {}
+        self._given_up: list[int] = []  # pages that the recorder has been asked for
         self._numbers = count()
         self._work, self._hurry, self._progressed = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._confirmed = False
@@ -104,8 +106,10 @@ class RecorderLink:
                     async with asyncio.timeout(within):
                         await page.ended.wait()
             finally:
-                if not page.asked:  # a recorder that is behind need not make what nobody awaits
-                    del self._pages[number]
+                del self._pages[number]
+                if page.asked and not page.end:
+                    self._given_up.append(number)
+                    self._wake()
         return page
 
     async def close(self) -> None:
@@ -186,22 +190,24 @@ class RecorderLink:
                         self._progressed.set()
                     case Closed():
                         self._unwritten = 0
-                    case PagePiece(number, data):
+                    case PagePiece(number, data) if number in self._pages:
                         self._pages[number].pieces.append(data)
-                    case PageEnd(number) as end:
-                        page = self._pages.pop(number)
-                        page.end = end
-                        page.ended.set()
+                    case PageEnd(number) as end if number in self._pages:
+                        self._pages[number].end = end
+                        self._pages[number].ended.set()
 
     async def _feed(self, writer: asyncio.StreamWriter) -> None:
-        for unanswered in self._pages.values():  # by the last recorder
-            unanswered.asked, unanswered.pieces = False, []
+        for waiting in self._pages.values():
+            if not waiting.end:  # the last recorder left it unanswered
+                waiting.asked, waiting.pieces = False, []
         told, tick_at = None, 0.0
         while True:
             self._work.clear()
             self._hurry.clear()
             if told is not self._settings:
                 writer.write(pickle.dumps(told := self._settings))
+            while self._given_up:
+                writer.write(pickle.dumps(PageGivenUp(self._given_up.pop())))
             pages = [number for number, page in self._pages.items() if not page.asked]
             tick = self._tick() if pages or monotonic() >= tick_at else None
             await self._deliver(writer, len(self.backlog))

@@ -1,8 +1,8 @@
 """What the two processes say to each other, over a socket that only they hold.
 
 Each message is a pickle. To the recorder go `Configure`, `Facts`, a `TurnTiming` or a `ShadowRecord` followed by
-`Bodies` or None, `Sync`, `Tick` and `PageRequest`. It answers `Sync` with `Done`,
-and `PageRequest` with `PagePiece`s and then a `PageEnd`. It says `Working` during long work, and `Closed` last.
+`Bodies` or None, `Sync`, `Tick`, `PageRequest` and `PageGivenUp`. It answers `Sync` with `Done`, and `PageRequest`
+with `PagePiece`s and then a `PageEnd`. It says `Working` during long work, and `Closed` last.
 """
 
 import asyncio
@@ -41,6 +41,12 @@ class PageRequest(NamedTuple):
     target: str  # the path and the query, as they were sent
     accept: str
     health: Health
+
+
+class PageGivenUp(NamedTuple):
+    """Its reader has left, or has been told to try again, so it need not be made."""
+
+    number: int
 
 
 class Done(NamedTuple):

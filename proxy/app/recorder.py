@@ -1,16 +1,16 @@
 """The recorder: everything that happens to a request after its reply. It is plain code that may take its time."""
 
 import pickle
-import re
 import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict, replace
 
+from proxy.app.lanes import Lanes
 from proxy.app.memory import return_free_memory
 from proxy.app.messages import (
     METRICS_PATH,
@@ -19,6 +19,7 @@ from proxy.app.messages import (
     Configure,
     Done,
     PageEnd,
+    PageGivenUp,
     PagePiece,
     PageRequest,
     Pulse,
@@ -166,9 +167,11 @@ class Recorder:
 
     @cached_property
     def _site(self) -> "Site":
-        from proxy.web.site import Site  # it loads numpy, which a proxy that is only scraped never needs
+        # These load numpy, which a proxy that is only scraped never needs.
+        from proxy.history.queries import Queries
+        from proxy.web.site import Site
 
-        return Site(self._history.queries)
+        return Site(lambda: Queries(self._history.reader()))
 
     def _unsettled(self) -> set[str]:
         with self._judging:
@@ -208,16 +211,19 @@ def serve(link: socket.socket) -> None:
     def answer_page(request: PageRequest) -> None:
         try:
             status, headers, body = (recorder.scrape if request.target == METRICS_PATH else recorder.page)(request)
-        except Exception as error:  # the rest of the address may hold a phone number
-            log.error("a page could not be made", path=_view_of(request), error=describe(error))
+        except Exception as error:
+            log.error("a page could not be made", error=describe(error))
             status, headers, body = 500, {"Content-Type": "text/plain"}, b"firstword could not make this page\n"
         for at in range(0, len(body), _PIECE):
             send(PagePiece(request.number, body[at : at + _PIECE]))
         send(PageEnd(request.number, status, headers))
 
-    pulse = Pulse(send)
-    # Each view has a thread of its own, so that neither a scrape nor a call waits behind a slow overview.
-    threads = {view: ThreadPoolExecutor(1) for view in (METRICS_PATH, "/", "/ui/calls", "/ui/calls/")}
+    def begin_page(request: PageRequest) -> None:
+        pages[request.number] = page = lanes.submit(request.target, partial(answer_page, request))
+        page.add_done_callback(lambda _: pages.pop(request.number))
+
+    pulse, lanes = Pulse(send), Lanes()
+    pages: dict[int, Future[None]] = {}  # that are waiting, or being made
     with link, link.makefile("rb") as incoming, suppress(EOFError, OSError, pickle.UnpicklingError):
         recorder = Recorder(pickle.load(incoming))
         try:
@@ -236,15 +242,11 @@ def serve(link: socket.socket) -> None:
                     case Configure() as settings:
                         recorder.configure(settings)
                     case PageRequest() as request:
-                        threads.get(_view_of(request), threads["/ui/calls/"]).submit(answer_page, request)
+                        begin_page(request)
+                    case PageGivenUp(number) if page := pages.get(number):
+                        page.cancel()
                 pulse.beat()
         finally:
             recorder.close()
             send(Closed())
-            for thread in threads.values():
-                thread.shutdown(wait=False, cancel_futures=True)
-
-
-def _view_of(request: PageRequest) -> str:
-    """Its path, without any id."""
-    return re.sub(r"(?<=^/ui/)(\w+/).*", r"\1", request.target.partition("?")[0])
+            lanes.close()

@@ -13,7 +13,7 @@ from typing import Self
 import msgspec
 from aiohttp import web
 
-from proxy.app.access import turn_away
+from proxy.app.access import busy_page, target_of, turn_away
 from proxy.app.child import start_process
 from proxy.app.link import Child, RecorderLink
 from proxy.app.memory import return_free_memory
@@ -167,9 +167,9 @@ class Server:
 
     async def _page(self, request: web.BaseRequest) -> web.StreamResponse:
         self._early_refusals.record()  # it shows every request that has ended
-        page = await self.recorder.page(request.raw_path, request.headers.get("accept", ""), PAGE_WITHIN)
+        page = await self.recorder.page(target_of(request), request.headers.get("accept", ""), PAGE_WITHIN)
         if not page.end:
-            raise Refusal(503, "recorder_unavailable", "the recorder is busy or restarting; calls are not affected")
+            return busy_page()
         return await _pass_on(request, page.end, page.pieces)
 
     def _health(self) -> Health:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from proxy.problems import Problem
 
 Row = tuple[Any, ...]
+END_OF_TIME = 2**62
 
 
 class HistoryError(Problem):
@@ -28,7 +29,7 @@ class Database(Protocol):
     """It connects when it is first used, and again after an error. Threads take turns, one transaction each."""
 
     name: str  # safe to show
-    dialect: dict[str, str]  # the few words in which the schemas differ
+    dialect: dict[str, str]  # the few words in which their SQL differs
 
     def transaction(self, *, write: bool = False) -> AbstractContextManager[None]:
         """It sees one state of the database. Of those that write, one runs at a time, across all processes."""
@@ -55,3 +56,8 @@ class Database(Protocol):
 def marks(values: Collection[object]) -> str:
     """The placeholders for `IN`."""
     return f"({', '.join('?' * len(values)) or 'NULL'})"
+
+
+def listed(numbers: Iterable[int]) -> str:
+    """Numbers for `IN`, written out, since there may be more of them than a statement can have values."""
+    return f"({', '.join(f'{number:d}' for number in numbers) or 'NULL'})"

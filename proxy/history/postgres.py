@@ -23,6 +23,8 @@ _SETTINGS = """
     SET LOCAL lock_timeout = '10s';
     SET LOCAL idle_in_transaction_session_timeout = '8s';  -- a replica that hangs must not keep the writers' lock
     SET LOCAL random_page_cost = 1.1;  -- the default is for spinning disks, and passes over the indexes
+    SET LOCAL max_parallel_workers_per_gather = 0;  -- starting them takes longer than most queries do
+    SET LOCAL work_mem = '32MB';
     SET LOCAL jit = off
 """
 _BEGIN_WRITING = "BEGIN ISOLATION LEVEL READ COMMITTED"
@@ -34,7 +36,7 @@ _ENCODE_IT = "percent-encode any punctuation in its password"
 class Postgres:
     def __init__(self, url: DatabaseUrl, access: Access) -> None:
         self.name = str(url)
-        self.dialect = {"text": 'TEXT COLLATE "C"', "bytes": "BYTEA", "clustered": ""}
+        self.dialect = {"text": 'TEXT COLLATE "C"', "bytes": "BYTEA", "clustered": "", "joined": "string_agg"}
         self._url, self._access = url, access
         self._connection: psycopg.Connection[Row] | None = None
         self._lock = threading.RLock()
@@ -71,7 +73,10 @@ class Postgres:
 
     def scrub(self, text: str) -> None:
         with self._connected(_VACUUM_WITHIN):
-            self.run("VACUUM (INDEX_CLEANUP ON) firstword.entries, firstword.calls, firstword.turns, firstword.labels")
+            tables = self.run(
+                "SELECT 'firstword.' || quote_ident(tablename) FROM pg_tables WHERE schemaname = 'firstword'"
+            )
+            self.run(f"VACUUM (INDEX_CLEANUP ON) {', '.join(name for (name,) in tables)}")
 
     def close(self) -> None:
         with self._lock:

@@ -1,18 +1,20 @@
 """The tables, and their version.
 
-`entries` holds the facts: each record and timing, whole. `calls` sums them up by call. `turns` and `labels` are the
-index, which holds judgements, and can be made again from the entries. Times are in ms since 1970.
+`entries` holds the facts: each record, timing and shadow's record, whole. `calls` sums them up by call id. The other
+tables are the index, which holds judgements, and can be made again from the entries. Times are in ms since 1970.
 """
 
+from collections.abc import Iterable
+
 from proxy.history.codec import new_dictionary
-from proxy.history.database import Database, HistoryError
+from proxy.history.database import END_OF_TIME, Database, HistoryError
 
 VERSION = 1
-INDEX_VERSION = 2  # raise it when turns are judged differently, and each history is indexed again
+INDEX_VERSION = 3  # raise it when turns are judged or counted differently, and each history is indexed again
 OTHER_IDS = ("provider_request_id", "response_id", "trace_id")
 
 _OWN_TABLE = "firstword_history"
-_STATEMENTS = (
+_FACTS = (
     "CREATE TABLE firstword_history (version INTEGER NOT NULL, index_version INTEGER NOT NULL, dictionary {bytes})",
     """CREATE TABLE entries (id {text} NOT NULL, time BIGINT NOT NULL, call_id {text} NOT NULL,
         is_request INTEGER NOT NULL, provider_request_id {text}, response_id {text}, trace_id {text},
@@ -20,28 +22,60 @@ _STATEMENTS = (
     "CREATE INDEX entries_by_call ON entries (call_id, time)",
     "CREATE INDEX entries_by_time ON entries (time)",
     *(f"CREATE INDEX entries_by_{name} ON entries ({name}) WHERE {name} IS NOT NULL" for name in OTHER_IDS),
-    # `lot` is a random number to sample by. `changed` is when it last gained an entry, until the index has caught up.
+    # `changed` is when it last gained an entry, until the index has caught up. Only earlier releases read `lot`.
     """CREATE TABLE calls (id {text} PRIMARY KEY, began BIGINT NOT NULL, ended BIGINT NOT NULL,
         requests BIGINT NOT NULL, bytes BIGINT NOT NULL, lot BIGINT NOT NULL, changed BIGINT) {clustered}""",
     "CREATE INDEX calls_by_age ON calls (began)",
-    "CREATE INDEX calls_by_lot ON calls (lot)",
     "CREATE INDEX calls_to_index ON calls (changed) WHERE changed IS NOT NULL",
-    """CREATE TABLE labels (id BIGINT PRIMARY KEY, agent {text}, model {text}, language {text}, release {text},
-        first_seen BIGINT NOT NULL)""",
-    # In this order, counting one verdict over a range of time reads one stretch of the table.
-    """CREATE TABLE turns (verdict {text} NOT NULL, time BIGINT NOT NULL, call_id {text} NOT NULL,
-        place INTEGER NOT NULL, labels BIGINT NOT NULL, lot BIGINT NOT NULL, wait_ms DOUBLE PRECISION,
-        voice_ms DOUBLE PRECISION, dead_air_ms DOUBLE PRECISION NOT NULL, findings {text} NOT NULL,
-        PRIMARY KEY (verdict, time, call_id, place)) {clustered}""",
-    "CREATE INDEX turns_by_call ON turns (call_id, verdict, time, labels)",
-    "CREATE INDEX turns_by_labels ON turns (labels, verdict, time)",
 )
-_ADDED_IN_INDEX_2 = (
-    "ALTER TABLE labels ADD COLUMN upstream {text}",
+_INDEX = {
+    "labels": (
+        """CREATE TABLE labels (id BIGINT PRIMARY KEY, agent {text}, model {text}, upstream {text}, language {text},
+            release {text})""",
+    ),
+    "conversations": (
+        """CREATE TABLE conversations (id BIGINT PRIMARY KEY, call_id {text} NOT NULL, began BIGINT NOT NULL,
+            ended BIGINT NOT NULL, requests INTEGER NOT NULL, size INTEGER NOT NULL, counters {text} NOT NULL,
+            usd DOUBLE PRECISION NOT NULL, agent {text}, release {text}, last_digits INTEGER,
+            is_summed INTEGER NOT NULL) {clustered}""",
+        "CREATE INDEX conversations_by_call ON conversations (call_id)",
+        "CREATE INDEX conversations_by_time ON conversations (began, ended)",
+        "CREATE INDEX conversations_by_length ON conversations ((ended - began))",
+        "CREATE INDEX conversations_by_cost ON conversations (usd, began, id, ended)",
+        "CREATE INDEX conversations_by_agent ON conversations (agent, began, release) WHERE release IS NOT NULL",
+        "CREATE INDEX conversations_by_number ON conversations (last_digits) WHERE last_digits IS NOT NULL",
+        "CREATE INDEX conversations_not_summed ON conversations (ended) WHERE is_summed = 0",
+    ),
+    "judged_turns": (
+        """CREATE TABLE judged_turns (verdict {text} NOT NULL, time BIGINT NOT NULL, conversation BIGINT NOT NULL,
+            place INTEGER NOT NULL, labels BIGINT NOT NULL, counters {text} NOT NULL, id BIGINT NOT NULL,
+            number INTEGER NOT NULL, is_bad INTEGER NOT NULL, is_partial INTEGER NOT NULL, wait_ms DOUBLE PRECISION,
+            voice_ms DOUBLE PRECISION, dead_air_ms DOUBLE PRECISION NOT NULL, budget_ms DOUBLE PRECISION NOT NULL,
+            findings {text} NOT NULL, PRIMARY KEY (verdict, time, conversation, place)) {clustered}""",
+        "CREATE INDEX judged_turns_by_conversation ON judged_turns (conversation, labels)",
+        "CREATE INDEX judged_turns_by_labels ON judged_turns (labels, verdict, time)",
+        "CREATE INDEX judged_turns_by_dead_air ON judged_turns (verdict, dead_air_ms, time, conversation, labels)",
+    ),
+    # The shadows and the price sources of each conversation, and from when to when it had them.
+    "tags": (
+        """CREATE TABLE tags (conversation BIGINT NOT NULL, kind {text} NOT NULL, name {text} NOT NULL,
+            began BIGINT NOT NULL, ended BIGINT NOT NULL, PRIMARY KEY (conversation, kind, name)) {clustered}""",
+        "CREATE INDEX tags_by_name ON tags (kind, name, ended, began)",
+    ),
+    "turn_totals": (
+        """CREATE TABLE turn_totals (span BIGINT NOT NULL, time BIGINT NOT NULL, labels BIGINT NOT NULL,
+            verdict {text} NOT NULL, counters {text} NOT NULL, PRIMARY KEY (span, time, labels, verdict))""",
+    ),
+    "call_totals": (
+        """CREATE TABLE call_totals (span BIGINT NOT NULL, time BIGINT NOT NULL, counters {text} NOT NULL,
+            PRIMARY KEY (span, time))""",
+    ),
     # While the index is being made again, its one row says which calls are still to do.
-    "CREATE TABLE reindexing (began_before BIGINT NOT NULL)",
-)
-_END_OF_TIME = 2**62
+    "reindexing": ("CREATE TABLE reindexing (began_before BIGINT NOT NULL)",),
+}
+# The index had this table until it kept totals. Without it, a replica of such a release can still add entries, but
+# cannot change the index and leave the totals behind.
+EARLIER_TURNS = "turns"
 
 
 def exists(database: Database) -> bool:
@@ -62,8 +96,8 @@ def check_version(database: Database) -> None:
 
 
 def create(database: Database) -> None:
-    for statement in (*_STATEMENTS, *_ADDED_IN_INDEX_2):
-        database.run(statement.format_map(database.dialect))
+    _run(database, _FACTS)
+    _create_index(database)
     database.run("INSERT INTO firstword_history VALUES (?, ?, ?)", (VERSION, INDEX_VERSION, new_dictionary()))
 
 
@@ -73,11 +107,20 @@ def index_version(database: Database) -> int:
 
 
 def upgrade(database: Database) -> None:
-    """It only notes that each call is to be judged again, so it takes no longer in a large history."""
-    if (version := index_version(database)) >= INDEX_VERSION:
+    """It empties the index and notes that each call is to be judged again, so old and new rules are never mixed."""
+    if index_version(database) >= INDEX_VERSION:
         return
-    for statement in _ADDED_IN_INDEX_2 if version < 2 else ():
-        database.run(statement.format_map(database.dialect))
-    database.run("DELETE FROM reindexing")
-    database.run("INSERT INTO reindexing VALUES (?)", [_END_OF_TIME])
+    _run(database, [f"DROP TABLE IF EXISTS {table}" for table in (EARLIER_TURNS, *_INDEX)])
+    _create_index(database)
+    database.run("INSERT INTO reindexing VALUES (?)", [END_OF_TIME])
     database.run("UPDATE firstword_history SET index_version = ?", [INDEX_VERSION])
+
+
+def _create_index(database: Database) -> None:
+    for statements in _INDEX.values():
+        _run(database, statements)
+
+
+def _run(database: Database, statements: Iterable[str]) -> None:
+    for statement in statements:
+        database.run(statement.format_map(database.dialect))

@@ -48,7 +48,7 @@ def _inode_of(file: Path) -> int | None:
 class Sqlite:
     def __init__(self, path: Path | None, access: Access) -> None:
         self.name = str(path or "the history in memory")
-        self.dialect = {"text": "TEXT", "bytes": "BLOB", "clustered": "WITHOUT ROWID"}
+        self.dialect = {"text": "TEXT", "bytes": "BLOB", "clustered": "WITHOUT ROWID", "joined": "group_concat"}
         self._path, self._access = path, access
         self._connection: sqlite3.Connection | None = None
         self._inode: int | None = None

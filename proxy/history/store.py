@@ -5,10 +5,11 @@ transaction, so that no call can hold up a writer. It clears the mark only if th
 that two replicas write at once is never left half judged.
 """
 
+import threading
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -18,11 +19,13 @@ import msgspec
 
 from proxy.config.settings import DatabaseUrl
 from proxy.history import index, schema
-from proxy.history.codec import Entry, pack, read_entry, unpack
-from proxy.history.database import Access, Database, HistoryError, marks
+from proxy.history.codec import Entry, pack, read_line, unpack
+from proxy.history.database import END_OF_TIME, Access, Database, HistoryError, marks
+from proxy.history.index import Stored
 from proxy.history.sqlite import Sqlite
 from proxy.log import MeasuringFaults
 from proxy.model.record import VERSION, call_named_after
+from proxy.model.shadow import ShadowRecord
 from proxy.model.text import printable
 
 BATCH = 200  # entries in one transaction
@@ -31,8 +34,9 @@ LONGEST_CALL = 4 * 3_600_000  # ms; what comes later under the same id, such as 
 _JUDGED_AT_ONCE = 1_500_000  # bytes as `calls` counts them, which is about a thousand entries
 _CALLS_AT_ONCE = 200
 _NEIGHBOURS = 200
+_CATCH_UP_WITHIN = 1.0  # seconds
+_CATCHING_UP = threading.Lock()  # two readers would judge the same calls
 _PIECES, _LARGEST_PIECE = 32, 4 * 2**20  # one id on all traffic makes one call, which must not go all at once
-_END_OF_TIME = 2**62
 _ROW_BYTES = 900  # what PostgreSQL takes for an entry besides its body, with its indexes and its turn
 
 
@@ -60,7 +64,7 @@ class _Snapshot(NamedTuple):
 
     began: int
     size: int
-    entries: list[Entry]
+    entries: list[Stored]
 
 
 def now_ms() -> int:
@@ -75,13 +79,27 @@ class Store:
     ) -> None:
         """With no `place` it is in memory. Nothing is opened until it is needed."""
         self.database = _postgres(place, access) if isinstance(place, DatabaseUrl) else Sqlite(place, access)
-        self.access = access
+        self.access, self._place = access, place
+        self._of_threads: dict[int, Store] = {}
         self._max_size = max_size
         self._dictionary = b""
         self._faults = MeasuringFaults()
 
     def close(self) -> None:
-        self.database.close()
+        for store in (self, *self._of_threads.values()):
+            store.database.close()
+
+    def for_this_thread(self) -> "Store":
+        """The same history on a connection of the thread's own, so that a slow reader holds up nobody else."""
+        if self._place is None:  # one in memory can have no second connection
+            return self
+        if (thread := threading.get_ident()) not in self._of_threads:
+            self._of_threads = self._of_threads | {thread: Store(self._place, self.access, self._max_size)}
+        return self._of_threads[thread]
+
+    def writable(self) -> "Store":
+        """The same history, for a reader that has found work left undone in it."""
+        return Store(self._place, Access.WRITE)
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[Database]:
@@ -96,7 +114,7 @@ class Store:
             raise
 
     def add(self, lines: Iterable[bytes]) -> None:
-        """Each is the JSON of a record or a timing. One that is already here is passed over."""
+        """Each is the JSON of a record, a timing or a shadow's record. One that is already here is passed over."""
         remaining = iter(lines)
         while batch := list(islice(remaining, BATCH)):
             self._make_room()
@@ -105,9 +123,9 @@ class Store:
 
     def refresh(self, quiet_for: float = 0) -> bool:
         """Indexes some of the calls that last changed so many seconds ago. It returns False once there are none."""
-        before = (
-            now_ms() - round(quiet_for * 1000) if quiet_for else _END_OF_TIME
-        )  # another replica's clock may be ahead
+        before = END_OF_TIME  # another replica's clock may be ahead
+        if quiet_for:
+            before = now_ms() - round(quiet_for * 1000)
         with self.transaction():
             calls = self._changed(before)
             neighbours = self._neighbours(calls)
@@ -117,11 +135,20 @@ class Store:
         self._make_room()
         with self.transaction(write=True) as database:
             sql = f"SELECT id, began FROM calls WHERE changed IS NOT NULL AND id IN {marks(calls)}"
-            still_due = [call_id for call_id, began in database.run(sql, [*calls]) if began == calls[call_id].began]
-            index.replace_turns(database, still_due, [each for each in judged if each.turn.call_id in still_due])
+            still_due = {call_id for call_id, began in database.run(sql, [*calls]) if began == calls[call_id].began}
+            old = database.run(f"SELECT id FROM conversations WHERE call_id IN {marks(still_due)}", [*still_due])
+            new = [each for each in judged if each.conversation.call_id in still_due]
+            index.replace(database, [key for (key,) in old], new)
             sizes = [(call_id, calls[call_id].size) for call_id in still_due]
             database.run_many("UPDATE calls SET changed = NULL WHERE id = ? AND bytes = ?", sizes)
         return True
+
+    def catch_up(self) -> None:
+        """Indexes the calls that have changed, for a second at most. What cannot be written can often still be read."""
+        deadline = time.monotonic() + _CATCH_UP_WITHIN
+        with _CATCHING_UP, suppress(HistoryError):
+            while self.refresh() and time.monotonic() < deadline:
+                pass
 
     def reindex(self) -> bool:
         """Marks a few more of the calls that older rules judged, newest first. It returns False once there are none.
@@ -159,7 +186,7 @@ class Store:
         """Erases a call, and returns how many entries it had."""
         with self.transaction(write=True) as database:
             count: int = database.run("SELECT count(*) FROM entries WHERE call_id = ?", [call_id])[0][0]
-            self._remove([(call_id, _END_OF_TIME)])
+            self._remove([(call_id, END_OF_TIME)])
         self.database.scrub(call_id)  # even if there were none: an earlier try may have stopped here
         return count
 
@@ -183,13 +210,13 @@ class Store:
             yield from lines
             last_time, last_id, _ = rows[-1]
 
-    def entries(self, clauses: str, values: Sequence[object]) -> list[Entry]:
+    def stored(self, clauses: str, values: Sequence[object]) -> list[Stored]:
         """Within a transaction. Those that only a newer release can read are left out."""
         rows = self.database.run(f"SELECT body FROM entries {clauses}", values)
-        return [entry for (body,) in rows if (entry := read_entry(self._unpacked(body))) and entry.v == VERSION]
+        return [entry for (body,) in rows if (entry := read_line(self._unpacked(body))) and entry.v == VERSION]
 
-    def entries_of(self, call_id: str) -> list[Entry]:
-        return self.entries("WHERE call_id = ? ORDER BY time DESC LIMIT ?", [call_id, MAX_JUDGED])[::-1]
+    def stored_under(self, call_id: str) -> list[Stored]:
+        return self.stored("WHERE call_id = ? ORDER BY time DESC LIMIT ?", [call_id, MAX_JUDGED])[::-1]
 
     def _prepare(self) -> bytes:
         database = self.database
@@ -221,7 +248,7 @@ class Store:
             entries.append(
                 (entry_id, at, call_id, is_request, *(getattr(keys, name) for name in schema.OTHER_IDS), body)
             )
-            calls.append((call_id, at, at, is_request, len(body) + _ROW_BYTES, index.lot_of(call_id), now))
+            calls.append((call_id, at, at, is_request, len(body) + _ROW_BYTES, index.hash_of(call_id) % 2**40, now))
         self.database.run_many("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)", entries)
         self.database.run_many(
             """INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
@@ -237,19 +264,20 @@ class Store:
         calls, room = {}, _JUDGED_AT_ONCE
         for call_id, began, size in self.database.run(sql, [before, _CALLS_AT_ONCE]):
             if room > 0:
-                calls[call_id] = _Snapshot(began, size, self.entries_of(call_id))
+                calls[call_id] = _Snapshot(began, size, self.stored_under(call_id))
                 room -= size
         return calls
 
     def _neighbours(self, calls: Mapping[str, _Snapshot]) -> list[Entry]:
-        doubtful = [entry.time for call in calls.values() for entry in call.entries if index.may_be_lone(entry)]
+        doubtful = [entry for call in calls.values() for entry in call.entries if index.may_be_lone(entry)]
         if not doubtful:
             return []
-        around = round(datetime.fromisoformat(max(doubtful)).timestamp() * 1000)
-        earlier = self.entries("WHERE time <= ? ORDER BY time DESC LIMIT ?", [around, _NEIGHBOURS])
-        return earlier + self.entries("WHERE time > ? ORDER BY time LIMIT ?", [around, _NEIGHBOURS])
+        around = max(map(index.time_of, doubtful))
+        earlier = self.stored("WHERE time <= ? ORDER BY time DESC LIMIT ?", [around, _NEIGHBOURS])
+        later = self.stored("WHERE time > ? ORDER BY time LIMIT ?", [around, _NEIGHBOURS])
+        return [entry for entry in earlier + later if not isinstance(entry, ShadowRecord)]
 
-    def _judge(self, calls: Mapping[str, list[Entry]], neighbours: list[Entry]) -> list[index.Judged]:
+    def _judge(self, calls: Mapping[str, list[Stored]], neighbours: list[Entry]) -> list[index.Judged]:
         try:
             return index.judge(calls, neighbours)
         except Exception as error:  # one call that cannot be judged must not hold up the rest
@@ -288,7 +316,7 @@ class Store:
 
     def _end_of_piece(self, call_id: str, piece: int) -> int:
         sql = "SELECT time, length(body) FROM entries WHERE call_id = ? ORDER BY time LIMIT ?"
-        until = _END_OF_TIME
+        until = END_OF_TIME
         for at, length in self.database.run(sql, [call_id, piece // _ROW_BYTES]):
             until = at + 1
             piece -= length + _ROW_BYTES
@@ -301,7 +329,6 @@ class Store:
         if not calls:
             return
         database, ids = self.database, [call_id for call_id, _ in calls]
-        labels = index.labels_of_calls(database, ids)
         database.run_many(
             """UPDATE calls SET (requests, bytes) = (
                 SELECT calls.requests - coalesce(sum(is_request), 0), calls.bytes - coalesce(sum(length(body) + ?), 0)
@@ -309,11 +336,19 @@ class Store:
             [(_ROW_BYTES, until, call_id) for call_id, until in calls],
         )
         database.run_many("DELETE FROM entries WHERE call_id = ? AND time < ?", calls)
-        database.run_many("DELETE FROM turns WHERE call_id = ? AND time < ?", calls)
         first_left = "(SELECT min(time) FROM entries WHERE call_id = calls.id)"
         database.run(f"DELETE FROM calls WHERE id IN {marks(ids)} AND {first_left} IS NULL", ids)
         database.run(f"UPDATE calls SET began = {first_left}, changed = 0 WHERE id IN {marks(ids)}", ids)
-        index.drop_unused(database, labels)
+        self._remove_from_index(dict(calls))
+
+    def _remove_from_index(self, calls: Mapping[str, int]) -> None:
+        """A conversation goes whole. If some of its entries stay, it comes back when they are judged again."""
+        database = self.database
+        if schema.EARLIER_TURNS in database.tables():  # `forget` upgrades nothing, since that release may be running
+            database.run_many(f"DELETE FROM {schema.EARLIER_TURNS} WHERE call_id = ? AND time < ?", calls.items())
+            return
+        rows = database.run(f"SELECT id, call_id, began FROM conversations WHERE call_id IN {marks(calls)}", [*calls])
+        index.replace(database, [key for key, call_id, began in rows if began < calls[call_id]])
 
 
 def _postgres(url: DatabaseUrl, access: Access) -> Database:

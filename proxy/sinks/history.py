@@ -1,7 +1,6 @@
 """Records and timings to history, from a thread that the recorder never waits for."""
 
 import threading
-from functools import cached_property
 from time import monotonic
 
 import msgspec
@@ -9,7 +8,6 @@ import msgspec
 from proxy.config.settings import History
 from proxy.history.codec import Entry
 from proxy.history.database import HistoryError, Unavailable
-from proxy.history.queries import Queries
 from proxy.history.store import BATCH, Store, now_ms
 from proxy.log import describe, log
 from proxy.model.shadow import ShadowRecord
@@ -32,7 +30,8 @@ class HistorySink:
         self._working_since: float | None = None
         self._losses_logged = 0
         self._closing = threading.Event()
-        self._writer: Store | None = None if settings.place else self._new_store()
+        self._opened: Store | None = None
+        self._opening = threading.Lock()
         self.queue = Background(self._work, MAX_QUEUED)
 
     def put(self, entry: Entry | ShadowRecord) -> None:
@@ -46,36 +45,29 @@ class HistorySink:
         is_stuck = since is not None and monotonic() - since > STRANDED_AFTER
         return self.queue.unwritten if self._problem or is_stuck else 0
 
-    def queries(self) -> Queries:
-        """For one view, from a page's thread. It has all that was put, unless the database is slow or away."""
+    def reader(self) -> Store:
+        """For a page's thread. It has all that was put, unless the database is slow or away."""
         self.queue.flush()
-        return Queries(self._reader)
+        return self._store().for_this_thread()
 
     def close(self) -> None:
         self._closing.set()
         self.queue.close()
         if lost := self.queue.unwritten + self._new_losses():
             log.error("the last records did not reach history", lost_at_most=lost)
-        if self._writer and not self.queue.is_running:  # this folds SQLite's log into the file
-            self._writer.close()
+        if self._opened and not self.queue.is_running:
+            self._opened.database.close()  # this folds SQLite's log into the file. A reader may be stuck, so it is left
 
     def _new_losses(self) -> int:
         """Entries that were dropped since the last line that counted them."""
         logged, self._losses_logged = self._losses_logged, self.queue.dropped
         return self._losses_logged - logged
 
-    @cached_property
-    def _reader(self) -> Store:
-        """Its own connection, so that reading holds up no writing. A history in memory can have only one."""
-        return self._new_store() if self._settings.place else self._store()
-
     def _store(self) -> Store:
-        self._writer = self._writer or self._new_store()
-        return self._writer
-
-    def _new_store(self) -> Store:
         place, max_size = self._settings.place, self._settings.max_size
-        return Store(place, max_size=max_size if place else min(max_size, IN_MEMORY))
+        with self._opening:
+            self._opened = self._opened or Store(place, max_size=max_size if place else min(max_size, IN_MEMORY))
+        return self._opened
 
     def _work(self, lines: list[bytes]) -> int:
         self._working_since = monotonic()

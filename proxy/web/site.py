@@ -1,21 +1,21 @@
-"""The views of a history, by address. The proxy and `firstword view` both serve these."""
+"""The page, for any number of readers. The proxy and `firstword view` both serve it."""
 
+import re
 from collections.abc import Callable
-from importlib.resources import files
 from time import monotonic
 
 from proxy.history.queries import Queries
 from proxy.history.store import now_ms
+from proxy.log import describe, log
 from proxy.web.address import PageAddress
 from proxy.web.answer import HttpAnswer
-from proxy.web.call_lists import call_list, search
-from proxy.web.call_page import call_page, request_page
 from proxy.web.live import Live
-from proxy.web.overview import overview
+from proxy.web.page import error_page
+from proxy.web.views import view
 from proxy.web.visit import Visit
 
-_SCRIPT = files("proxy.web").joinpath("templates/live.js").read_bytes()
 _SLOW = 0.5  # seconds
+_ID = re.compile(r"(?<=^/ui/)(\w+/).*", re.DOTALL)
 
 
 class Site:
@@ -28,29 +28,18 @@ class Site:
     def answer(self, target: str, live: Live | None = None) -> HttpAnswer:
         """A slow view is kept for twice as long as it took, so that many readers cost little more than one."""
         began = monotonic()
-        address = PageAddress(target, now_ms())
-        if address.path == "/ui/live.js":
-            return HttpAnswer(200, {"Content-Type": "text/javascript; charset=utf-8"}, _SCRIPT)
         kept = self._kept = {key: each for key, each in self._kept.items() if each[0] > began}
         if target in kept:
             return kept[target][1]
-        answer = _view(Visit(address, self._queries(), live))
+        answer = self._draw(PageAddress(target, now_ms()), live)
         if (took := monotonic() - began) > _SLOW and answer.status == 200:
             self._kept = self._kept | {target: (monotonic() + 2 * took, answer)}
         return answer
 
-
-def _view(visit: Visit) -> HttpAnswer:
-    named = visit.address.value("id")
-    match visit.address.path.split("/", 3)[1:]:
-        case [""]:
-            return overview(visit)
-        case ["ui", "calls", call_id] if call_id or named:
-            return call_page(visit, call_id or named)
-        case ["ui", "calls", *_]:
-            return call_list(visit)
-        case ["ui", "requests", request_id] if request_id or named:
-            return request_page(visit, request_id or named)
-        case ["ui", "search"]:
-            return search(visit)
-    return visit.show("missing.html", 404, what=None)
+    def _draw(self, address: PageAddress, live: Live | None) -> HttpAnswer:
+        try:
+            return view(Visit(address, self._queries(), live))
+        except Exception as error:  # the rest of the address may hold a phone number
+            log.error("a page could not be made", path=_ID.sub(r"\1", address.path), error=describe(error))
+            advice = "This is a fault in firstword, and its log has the details. Calls are not affected."
+            return error_page(address, 500, "This page could not be made", advice)

@@ -28,7 +28,7 @@ def use_everything(url):
     with closing(Store(url, max_size=2**30)) as store:
         for number in range(8):  # more often than a driver runs a statement before it prepares it
             store.add(lines(call(f"call-{number}").reply()))
-        assert Queries(store).verdicts()["met"] == 8
+        assert Queries(store).figures().totals.verdicts["met"] == 8
         assert store.forget("call-0") == 1
 
 
@@ -45,7 +45,7 @@ def test_what_another_program_leaves_on_them_does_no_harm(pooled):
     with closing(Store(pooled)) as store:
         store.add(lines(call("a").reply()))
         on_every_connection(pooled, "SET search_path = theirs")
-        assert Queries(store).verdicts()["met"] == 1
+        assert Queries(store).figures().totals.verdicts["met"] == 1
         assert store.forget("a") == 1
 
 

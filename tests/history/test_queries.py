@@ -1,12 +1,10 @@
 import math
-import re
 from collections import Counter
-from pathlib import Path
 
 import msgspec
 import pytest
 
-from proxy.history import queries as module
+from proxy.history import selection
 from proxy.history.codec import read_entry
 from proxy.history.queries import Queries
 from proxy.history.results import Order
@@ -33,7 +31,7 @@ def ids(page):
 
 @pytest.mark.parametrize("few_turns", [1, 1000])
 def test_calls_are_ordered_paged_and_narrowed(queries, monkeypatch, few_turns):
-    monkeypatch.setattr(module, "_FEW_TURNS", few_turns)
+    monkeypatch.setattr(selection, "FEW_TURNS", few_turns)
     assert ids(queries.calls()) == ["failed", "slow", "fine-too", "fine"]
     assert ids(queries.calls(order=Order.NEWEST)) == ["fine-too", "slow", "failed", "fine"]
     first, second = queries.calls(limit=3), queries.calls(limit=3, offset=3)
@@ -52,22 +50,12 @@ def test_calls_are_ordered_paged_and_narrowed(queries, monkeypatch, few_turns):
         assert {each.call_id for each in queries.newest(where)} == set(expected)
 
 
-def test_a_filter_on_labels_reads_the_range_once(queries, store, place):
-    """A join is right too, but on a large history it is so slow that the page gives up."""
-    turns, values = module._turns(Filter(model=("m",)))
-    explain = "EXPLAIN QUERY PLAN" if isinstance(place, Path) else "EXPLAIN"
-    with store.transaction() as database:
-        plan = str(database.run(f"{explain} SELECT wait_ms FROM turns WHERE {turns}", values))
-    assert "turns" in plan and not re.search("Join|Nested Loop|turns_by_labels", plan)
-
-
 def test_any_id_finds_its_call(queries):
     for text, field in {"r1": "response_id", "p1": "provider_request_id", "t1": "trace_id", "fw_0_fine": "id"}.items():
         assert [(each.field, each.call.id, each.request_id) for each in queries.find(text)] == [
             (field, "fine", "fw_0_fine")
         ]
     assert [each.call.id for each in queries.find(" fine ")] == ["fine", "fine-too"]
-    assert [each.call.id for each in queries.find("f", Filter(agent=("sales",)))] == ["failed"]
     assert queries.find("%") == queries.find("") == queries.find("\0\ud800") == []
 
 
@@ -77,8 +65,6 @@ def test_counts_timeline_releases_and_choices(queries):
     figures = [(each.turns, each.dead_air_p50_ms, each.dead_air_p95_ms) for each in periods]
     assert figures == [(1, 400, 400), (1, math.inf, math.inf), (1, 5700, 5700), (2, 400, 900), (0, None, None)]
     assert sum(each.turns for each in queries.timeline()) == 5
-    assert queries.releases() == {"v1": EPOCH, "v2": EPOCH + 3 * MINUTE}
-    assert list(queries.releases(Filter(since=EPOCH + 1))) == ["v2"]
     expected = {"agent": ["default", "sales"], "model": ["m"], "language": [], "release": ["v1"]}
     assert queries.choices(Filter(agent=("sales",))) == expected
     assert queries.choices(Filter(verdict=(Verdict.FAILED,)))["agent"] == ["sales"]
@@ -96,16 +82,13 @@ def test_an_empty_history_answers(store):
     assert queries.timeline() == queries.newest() == queries.calls().calls == queries.sample().entries == []
 
 
-def test_samples_are_whole_calls_and_say_their_share(store, monkeypatch):
-    monkeypatch.setattr(module, "TURNS_PER_PERIOD", 100)
+def test_samples_are_whole_calls_and_say_their_share(store):
     store.add(msgspec.json.encode(record(number, call_id=f"c{number // 2}")) for number in range(600))
     queries = Queries(store)
     sample = queries.sample(max_requests=201)
     assert list(Counter(each.call_id for each in sample.entries).values()) == [2] * 100
     assert sample.share == pytest.approx(1 / 3, abs=0.08)
     assert queries.sample().share == 1
-    (period,) = queries.timeline(periods=1)
-    assert period.sampled and period.timed < 150 < period.turns
 
 
 def test_timings_that_come_later_judge_the_call_again(store):

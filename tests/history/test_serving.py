@@ -15,6 +15,7 @@ from proxy.config.settings import History
 from proxy.history import postgres as driver
 from proxy.history import sqlite
 from proxy.history.database import Access, HistoryError
+from proxy.history.queries import Queries
 from proxy.history.store import Store
 from proxy.problems import BadInput
 from proxy.sinks import history as sink
@@ -79,7 +80,7 @@ async def test_report_and_show_read_it(store, place):
 def test_in_memory_it_can_be_read_at_once():
     with closing(sink.HistorySink(History(keep=1e10))) as history:
         history.put(record(call_id="a"))
-        assert history.queries().calls().calls[0].id == "a"
+        assert Queries(history.reader()).calls().calls[0].id == "a"
 
 
 async def test_a_lock_is_waited_out(start, tmp_path):

@@ -20,7 +20,7 @@ from tests.support.history import EPOCH, MINUTE, call, lines, on_disk
 from tests.support.outside import ROOT
 from tests.support.records import record
 
-RULES = {2: "9c06eb5a0d0820fe"}  # by index version, a digest of the code that judges turns
+RULES = {3: "809611aabc3b3721"}  # by index version, a digest of the code that judges turns
 
 
 def bulky(calls, each=4):
@@ -63,14 +63,12 @@ def test_two_replicas_that_write_one_call_at_once_judge_it_whole(open_store):
 def test_indexing_waits_for_quiet_but_not_a_read(store):
     store.add(lines(call("a").reply()))
     assert not store.refresh(quiet_for=30)
-    assert Queries(store).verdicts()["met"] == 1
+    assert Queries(store).figures().totals.verdicts["met"] == 1
 
 
 def test_when_judging_changes_the_index_is_made_again_and_new_calls_come_first(store, open_store, monkeypatch):
     store.add(lines(*(call(f"old-{number}", number).reply() for number in range(5))))
     store.refresh()
-    with store.transaction(write=True) as database:
-        database.run("UPDATE turns SET verdict = 'late'")
     monkeypatch.setattr(schema, "INDEX_VERSION", schema.INDEX_VERSION + 1)
     monkeypatch.setattr("proxy.history.store._CALLS_AT_ONCE", 2)
     assert open_store(access=Access.READ).has_older_index
@@ -107,7 +105,7 @@ def test_a_call_is_judged_outside_any_transaction(store, open_store, monkeypatch
     monkeypatch.setattr(index, "judge", while_it_grows)
     assert store.refresh()
     assert Queries(open_store(access=Access.READ)).pending() == 1
-    assert Queries(store).verdicts()["met"] == 2
+    assert Queries(store).figures().totals.verdicts["met"] == 2
 
 
 def test_a_call_that_is_forgotten_while_it_is_judged_stays_forgotten(store, open_store, monkeypatch):
@@ -115,7 +113,7 @@ def test_a_call_that_is_forgotten_while_it_is_judged_stays_forgotten(store, open
     store.add(lines(call("a").reply()))
     monkeypatch.setattr(index, "judge", lambda *given: other.forget("a") and judge(*given))
     store.refresh()
-    assert Queries(store).verdicts()["met"] == 0
+    assert Queries(store).figures().totals.verdicts["met"] == 0
 
 
 def test_a_call_that_cannot_be_judged_holds_up_no_other(store, monkeypatch):

@@ -101,7 +101,7 @@ def test_every_output_agrees_with_show(name, path):
 
     store = store_of(Loader([path]))
     with store.transaction() as database:
-        rows = database.run("SELECT verdict, wait_ms, dead_air_ms FROM turns WHERE verdict != '' ORDER BY time")
+        rows = database.run("SELECT verdict, wait_ms, dead_air_ms FROM judged_turns WHERE verdict > '-' ORDER BY time")
     assert [(verdict, dead_air) for verdict, _, dead_air in rows] == [(t["verdict"], t["dead_air_ms"]) for t in turns]
     assert [wait for verdict, wait, _ in rows if verdict in ANSWERED and wait] == of_answered(turns, "wait_ms")
 

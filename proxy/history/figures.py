@@ -1,0 +1,266 @@
+"""Reading the totals: the exact figures of any selection, whole, by label and in steps of time.
+
+What the totals cannot tell is read from the turns, in the same form: the ends of a range, the calls that cross them,
+turns that have not settled, and everything if the filter asks for more than times, labels and verdicts.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from proxy.history import totals
+from proxy.history.database import listed
+from proxy.history.index import NO_TURN
+from proxy.history.results import Breakdown, DeadAir, Figures, Spending, Step
+from proxy.history.selection import Selection, among
+from proxy.history.totals import FIRST_BIN, JUDGED, MINUTE, SLOTS, TURNS, WITH_TIMINGS, Kind, Piece, Terms, cover
+from proxy.model.enums import Verdict
+from proxy.model.totals import CallSums, Totals
+from proxy.turns.filter import FILTERED_LABELS, LABELS
+from proxy.turns.turn import SLOWEST
+
+Counters = NDArray[np.int64]
+Group = tuple[str, str]  # a label and its name
+
+_WHOLE = ("", "")
+
+
+def figures(selection: Selection) -> Figures:
+    return _by_group(selection, lambda labels: [_WHOLE])[_WHOLE]
+
+
+def breakdown(selection: Selection, edges: Sequence[int]) -> Breakdown:
+    groups = {
+        key: [_WHOLE, *((label, LABELS[label](labels)) for label in FILTERED_LABELS)]
+        for key, labels in selection.labels.items()
+    }
+    found = _by_group(selection, groups.__getitem__)
+    whole = found.pop(_WHOLE)
+    by: dict[str, dict[str, Figures]] = {label: {} for label in FILTERED_LABELS}
+    for label, name in sorted(found):
+        by[label][name] = found[label, name]
+    unsettled = _unsettled(selection)
+    steps = [_step(selection, since, until, unsettled) for since, until in pairwise(edges)]
+    return Breakdown(whole, by, steps, _budget(selection, whole.totals))
+
+
+class _Turns:
+    """The counters of some turns, by verdict."""
+
+    def __init__(self) -> None:
+        self._counters = defaultdict[str, Counters](lambda: np.zeros(SLOTS, np.int64))
+
+    def add(self, verdict: str, counters: Counters) -> None:
+        self._counters[verdict] += counters
+
+    def __bool__(self) -> bool:
+        return any(each.any() for each in self._counters.values())
+
+    def verdicts(self) -> dict[Verdict, int]:
+        return {verdict: int(self._counters[verdict][TURNS]) for verdict in Verdict}
+
+    def with_timings(self) -> int:
+        return sum(int(self._counters[verdict][WITH_TIMINGS]) for verdict in JUDGED)
+
+    def dead_air(self) -> DeadAir:
+        met, late = (self._counters[verdict][FIRST_BIN:] for verdict in (Verdict.MET, Verdict.LATE))
+        used = len(np.trim_zeros(met + late, "b"))
+        return DeadAir(met[:used].tolist(), late[:used].tolist())
+
+    def percentiles(self, dead_air: DeadAir) -> tuple[float | None, float | None]:
+        unanswered = sum(int(self._counters[verdict][TURNS]) for verdict in SLOWEST)
+        return dead_air.percentile(0.5, unanswered), dead_air.percentile(0.95, unanswered)
+
+    def spending(self) -> Spending:
+        summed = sum((each[:FIRST_BIN] for each in self._counters.values()), np.zeros(FIRST_BIN, np.int64))
+        return totals.spending_in(dict(enumerate(summed.tolist())))
+
+
+@dataclass
+class _Calls:
+    every: int = 0
+    partial: int = 0
+    judged: int = 0
+    bad: int = 0
+    nn: int = 0
+    nk: int = 0
+    kk: int = 0
+
+    def add_calls(self, kinds: Sequence[Kind], count: int) -> None:
+        self.every += count
+        self.partial += count * any(kind.is_partial for kind in kinds)
+        self.judged += count * any(kind.verdict in JUDGED for kind in kinds)
+        self.bad += count * any(kind.is_bad for kind in kinds)
+
+    def add_product(self, one: Kind, other: Kind, product: int) -> None:
+        """n and k are each a sum over kinds, so their products have this term for each order of the pair."""
+        for first, second in {(one, other), (other, one)}:
+            self.nn += product
+            if first.verdict != Verdict.MET:
+                self.nk += product
+                if second.verdict != Verdict.MET:
+                    self.kk += product
+
+
+def _by_group(selection: Selection, groups_of: Callable[[int], Sequence[Group]]) -> dict[Group, Figures]:
+    turns = defaultdict[Group, _Turns](_Turns)
+    for labels, verdict, counters in _turn_counters(selection, "labels", _unsettled(selection)):
+        for group in groups_of(labels):
+            turns[group].add(verdict, counters)
+    calls = _calls_by_group(selection, groups_of)
+    found = {_WHOLE, *calls, *(group for group, own in turns.items() if own)}
+    return {group: _figures(turns[group], calls.get(group, _Calls())) for group in found}
+
+
+def _figures(turns: _Turns, calls: _Calls) -> Figures:
+    dead_air = turns.dead_air()
+    p50, p95 = turns.percentiles(dead_air)
+    own = Totals(
+        verdicts=turns.verdicts(),
+        calls=calls.judged,
+        bad_calls=calls.bad,
+        dead_air_p50_ms=p50,
+        dead_air_p95_ms=p95,
+        with_timings=turns.with_timings(),
+        sums=CallSums(calls.nn, calls.nk, calls.kk),
+    )
+    return Figures(own, dead_air, turns.spending(), calls.every, calls.partial)
+
+
+_Unsettled = list[tuple[int, int, str, str]]  # each turn's time, labels, stored verdict and counters
+
+
+def _step(selection: Selection, since: int, until: int, unsettled: _Unsettled) -> Step:
+    turns = _Turns()
+    for _, verdict, counters in _turn_counters(selection.between(since, until), "0", unsettled):
+        turns.add(verdict, counters)
+    return Step(since, until, turns.verdicts(), *turns.percentiles(turns.dead_air()), turns.spending())
+
+
+def _unsettled(selection: Selection) -> _Unsettled:
+    if not selection.unsettled:
+        return []
+    rows = selection.database.run(
+        f"""SELECT time, labels, verdict, counters FROM judged_turns
+        WHERE {among(selection.unsettled)} AND {selection.condition(None, "conversation")}"""
+    )
+    return [row for row in rows if row[2] in selection.verdicts]
+
+
+def _turn_counters(selection: Selection, labels: str, unsettled: _Unsettled) -> Iterator[tuple[int, str, Counters]]:
+    """They add up to those of the settled turns. `labels` is that column, or 0 if they need not be told apart."""
+    database, since, until = selection.database, selection.since, selection.until
+    pieces = cover(since, until) if selection.is_in_totals else [Piece(None, since, until)]
+    if parts := [
+        part for piece in pieces for part in _rows_of(selection, piece, f"{labels} AS own, verdict, counters")
+    ]:
+        gathered = f"{database.dialect['joined']}(counters, ' ')"
+        sql = f"SELECT own, verdict, {gathered} FROM ({' UNION ALL '.join(parts)}) AS pieces GROUP BY 1, 2"
+        for key, verdict, text in database.run(sql):
+            yield key, verdict, _summed(text)
+    for time, key, verdict, text in unsettled:
+        if since <= time < until:
+            yield key, verdict, -_summed(text)
+
+
+def _rows_of(selection: Selection, piece: Piece, columns: str) -> list[str]:
+    verdicts = selection.verdicts_that_spend
+    if not verdicts:
+        return []
+    has_verdict = f"verdict IN ({', '.join(map(repr, verdicts))})"
+    if piece.span is None:
+        condition = selection.between(piece.since, piece.until).condition(None)
+        return [f"SELECT {columns} FROM judged_turns WHERE {has_verdict} AND {condition}"]
+    has_labels = f"AND labels + 0 IN {listed(selection.labels)}" if selection.has_labels else ""
+    return [f"SELECT {columns} FROM turn_totals WHERE {_is_in(piece)} AND {has_verdict} {has_labels}"]
+
+
+def _is_in(piece: Piece) -> str:
+    return f"span = {piece.span} AND time >= {piece.since} AND time < {piece.until}"
+
+
+def _summed(text: str) -> Counters:
+    counters = np.zeros(SLOTS, np.int64)
+    if text.strip():
+        numbers = np.fromstring(text, np.int64, sep=" ")
+        np.add.at(counters, numbers[::2], numbers[1::2])
+    return counters
+
+
+def _calls_by_group(selection: Selection, groups_of: Callable[[int], Sequence[Group]]) -> Mapping[Group, _Calls]:
+    calls = defaultdict[Group, _Calls](_Calls)
+    for term, count in _call_terms(selection).items():
+        kinds = [Kind.read(each) for each in term.replace("*", " ").split()]
+        grouped = defaultdict[Group, list[Kind]](list)
+        for kind in kinds:
+            if kind.labels in selection.labels and kind.verdict in selection.verdicts:
+                for group in groups_of(kind.labels):
+                    grouped[group].append(kind)
+        for group, own in grouped.items():
+            if "*" not in term:
+                calls[group].add_calls(own, count)
+            elif len(own) == 2:
+                calls[group].add_product(own[0], own[1], count)
+    return calls
+
+
+def _call_terms(selection: Selection) -> Terms:
+    """They still hold the kinds of turn that the filter's labels and verdicts leave out."""
+    kind = "labels || ':' || {} || ':' || is_bad || ':' || is_partial"
+    settled = f"conversation, {kind.format(selection.verdict)} AS kind"
+    if not selection.is_in_totals:
+        return _terms_in(selection, selection.rows(settled))
+    terms: Terms = {}
+    first, last = totals.whole_spans(selection.since, selection.until, MINUTE)
+    if pieces := [f"SELECT counters FROM call_totals WHERE {_is_in(piece)}" for piece in cover(first, last)]:
+        for (text,) in selection.database.run(" UNION ALL ".join(pieces)):
+            totals.add(terms, totals.read_terms(text))
+    doubtful = _doubtful_calls(selection, first, last)
+    summed = [key for key, began, is_summed in doubtful if is_summed and first <= began < last]
+    stored = f"conversation, {kind.format('verdict')} AS kind"
+    totals.add(terms, _terms_in(selection, _turns_of(summed, stored)), -1)
+    in_range = f"time + 0 >= {selection.since} AND time + 0 < {selection.until}"
+    totals.add(terms, _terms_in(selection, f"{_turns_of((key for key, *_ in doubtful), settled)} AND {in_range}"))
+    return terms
+
+
+def _doubtful_calls(selection: Selection, first: int, last: int) -> list[tuple[int, int, int]]:
+    """Those that the totals from `first` to `last` may miss, or may count with turns that are not selected."""
+    database, since, until = selection.database, selection.since, selection.until
+    longest = database.run("SELECT max(ended - began) FROM conversations")[0][0] or 0
+    conditions = [
+        f"began >= {since - longest} AND began < {first} AND ended >= {since}",
+        f"began >= {last - longest} AND began < {until} AND ended >= {last}",
+        f"is_summed = 0 AND began + 0 < {until} AND ended >= {since}",
+        f"id IN {listed(set(selection.unsettled.values()))}",
+    ]
+    return database.run(
+        " UNION ".join(f"SELECT id, began, is_summed FROM conversations WHERE {each}" for each in conditions)
+    )
+
+
+def _turns_of(conversations: Iterable[int], columns: str) -> str:
+    return (
+        f"SELECT {columns} FROM judged_turns WHERE conversation IN {listed(conversations)} AND verdict != '{NO_TURN}'"
+    )
+
+
+def _terms_in(selection: Selection, turns: str) -> Terms:
+    """`turns` is a query for their conversations and kinds. Many calls are alike, and the database counts those."""
+    joined = selection.database.dialect["joined"]
+    calls = f"SELECT {joined}(kind, ' ') AS kinds FROM ({turns}) AS turns GROUP BY conversation"
+    terms: Terms = {}
+    for kinds, count in selection.database.run(f"SELECT kinds, count(*) FROM ({calls}) AS calls GROUP BY 1"):
+        turns_by_kind = {Kind.read(kind): times for kind, times in Counter(kinds.split()).items()}
+        totals.add(terms, totals.terms_of(turns_by_kind), count)
+    return terms
+
+
+def _budget(selection: Selection, counted: Totals) -> float | None:
+    verdicts = [verdict.value for verdict in JUDGED if counted.verdicts[verdict]]
+    newest = [row for verdict in verdicts for row in selection.leading(verdict, "time", "budget_ms", 1)]
+    return max(newest)[-1] if newest else None
