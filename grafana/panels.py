@@ -31,8 +31,10 @@ LOW_IS_GOOD: Steps = ((None, "green"), (0.01, "yellow"), (0.05, "red"))
 
 BASES = {Basis.VOICE: "with timings", Basis.MODEL: "without timings"}
 
-# The histograms that can be chosen by agent, and tool time, carry a request's id.
-_WITH_EXEMPLARS = re.compile(r"firstword_(?:\w+_seconds_bucket\{[^}]*\$agent[^}]*|tool_seconds_bucket\{)\}")
+# The histograms that can be chosen by agent, tool time and shadows carry a request's id.
+_WITH_EXEMPLARS = re.compile(
+    r"firstword_(?:\w+_seconds_bucket\{[^}]*\$agent[^}]*|(?:tool|shadow_\w+)_seconds_bucket\{)\}"
+)
 
 _OVER_THE_TOP = model.RangeMap(
     options=model.DashboardRangeMapOptions(

@@ -146,7 +146,8 @@ def state(metric: str, by: str, scope: str) -> str:
 
 def shadow_first_phrase(q: float) -> str:
     """Of each side, with its failures as the slowest."""
-    failed = _rate("shadow_failures_total", "", NOW, scope="")
+    rates = _rate("shadow_failures_total", "", NOW, scope="")
+    failed = f'label_replace({rates}, "outcome", "failed", "", "")'  # or `or` would take it for the histogram's own
     return _with_slowest(q, "shadow_first_phrase_seconds", failed, "shadow, side", NOW, scope="")
 
 

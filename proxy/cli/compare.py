@@ -85,7 +85,8 @@ def compare(
     if len(chosen := [flag for flag, given in ways.items() if given]) > 1:
         raise BadInput(f"choose one way to get the two sides, not both {chosen[0]} and {chosen[1]}")
     if shadow is not None:
-        source = _Source(*_path_sets(paths, before, after, is_split=True), None)
+        (own,) = _path_sets(paths, before, after, is_split=True)
+        source = _Source(own, None)
         check_output(html, source.loader.files)
         _conclude_shadow(source.shadow(shadow, selection), full, as_json, html, max_slower)
         return

@@ -11,10 +11,9 @@ from proxy.analysis.comparison import Comparison, Headline, Percentiles
 from proxy.analysis.stats import Estimate
 from proxy.model.enums import Basis
 from proxy.model.spend import NOT_KNOWN
-from proxy.model.text import printable
 from proxy.report.comparison_text import MIX_CHANGED, answer, sides, which_stage
 from proxy.report.tables import SIMULATED, only
-from proxy.report.terminal import draw_tables
+from proxy.report.terminal import draw_tables, draw_text
 from proxy.report.turn_tables import BUDGET_TITLES
 
 Row = tuple[str, ...]
@@ -26,24 +25,25 @@ _STAGE_TITLES = BUDGET_TITLES | {Basis.MODEL: "From the first request to the fir
 
 
 def draw_comparison(console: Console, comparison: Comparison, *, full: bool) -> None:
-    console.print(answer(comparison), style="bold")
+    draw_text(console, answer(comparison), style="bold")
     if stage := which_stage(comparison):
-        console.print(stage)
+        draw_text(console, stage)
     if comparison.mix_changes:
-        console.print(f"\nWarning: {MIX_CHANGED}", style="yellow")
+        console.print()
+        draw_text(console, f"Warning: {MIX_CHANGED}", style="yellow")
         for each in comparison.mix_changes[: None if full else _MIX_CHANGES_SHOWN]:
-            console.print(f"  {printable(each.text)}")
+            draw_text(console, each.text, indent="  ")
     if comparison.simulated:
-        console.print(SIMULATED, style="yellow")
+        draw_text(console, SIMULATED, style="yellow")
     if full:
         draw_tables(console, comparison_tables(comparison))
     elif comparison.headline:
         draw_tables(console, [_headline_table(comparison, comparison.headline)])
     console.print()
     for line in filter(None, [*sides(comparison), only(comparison.selection)]):
-        console.print(printable(line))
+        draw_text(console, line)
     if not full:
-        console.print("--full adds each stage, and how sure each figure is.", style="dim")
+        draw_text(console, "--full adds each stage, and how sure each figure is.", style="dim")
 
 
 def change_row(name: str, change: Change | None, shown: Callable[[float], str], words: tuple[str, str]) -> Row:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 from rich.console import Console
 
@@ -17,11 +18,11 @@ from proxy.model.spend import NOT_KNOWN, dollars, sources_text
 from proxy.model.text import printable
 from proxy.report.comparison_view import FASTER, FEWER, change_row, headline_rows, share_cell, what_dead_air_is, with_ms
 from proxy.report.tables import SIMULATED, only
-from proxy.report.terminal import draw_tables
+from proxy.report.terminal import clipped, draw_tables, draw_text
 from proxy.turns.filter import UNKNOWN
 
 NOT_JUDGED = "The wording of its replies was not judged."
-_LANGUAGES_SHOWN = 4
+_LANGUAGES_SHOWN, _NAME_WIDTH = 4, 14
 _WHY_NOT_COMPARED: dict[str, str] = {
     ShadowResult.NOT_STREAMED: "not streamed",
     ShadowResult.SOCKET: "on a WebSocket",
@@ -57,7 +58,7 @@ def advice(result: ShadowComparison) -> str:
     """What is not known yet, and what to do."""
     if not result.requests:
         return _not_compared(result) or "It has a result once some of its calls have ended."
-    sentences = [f"In {language} it {worse}." for language, worse in _worse_languages(result)]
+    sentences = [f"In {language} it {worse}." for language, worse in islice(_worse_languages(result), 3)]
     if _worse_in(result) or sentences:
         sentences.append("Do not move these calls to it as it is.")
     elif result.more_calls_needed:
@@ -144,7 +145,7 @@ def _worse_languages(result: ShadowComparison) -> Iterator[tuple[str, str]]:
     """What the whole would hide."""
     for language, figures in result.by_language.items():
         if hidden := _worse_in(figures) - _worse_in(result):
-            name = "calls with no language" if language == UNKNOWN else f"the language {language}"
+            name = "calls with no language" if language == UNKNOWN else f"the language {clipped(language, _NAME_WIDTH)}"
             yield name, _and([clause for of, clause in _clauses(figures).items() if of in hidden])
 
 
@@ -222,7 +223,7 @@ def tools_sentence(figures: ShadowFigures) -> str:
 def language_table(result: ShadowComparison, most: int | None = None) -> Table:
     rows = [
         (
-            language,
+            clipped(printable(language), _NAME_WIDTH),
             number(each.calls),
             _both(each.headline.on_time if each.headline else None, whole_percent),
             _both(each.first_phrase_ms.p50 if each.first_phrase_ms else None, number),
@@ -258,18 +259,18 @@ def detail_tables(result: ShadowComparison) -> list[Table]:
 
 
 def draw_shadow(console: Console, result: ShadowComparison, *, full: bool) -> None:
-    console.print(answer(result), style="bold")
-    console.print(" ".join(filter(None, (forecast(result), advice(result)))))
+    draw_text(console, answer(result), style="bold")
+    draw_text(console, " ".join(filter(None, (forecast(result), advice(result)))))
     if result.simulated:
-        console.print(SIMULATED, style="yellow")
+        draw_text(console, SIMULATED, style="yellow")
     if not result.requests:
         return
     draw_tables(console, [main_table(result)])
-    console.print(tools_sentence(result))
+    draw_text(console, tools_sentence(result))
     if len(result.by_language) > 1:
         draw_tables(console, [language_table(result, None if full else _LANGUAGES_SHOWN)])
     draw_tables(console, detail_tables(result) if full else ())
     console.print()
-    console.print(printable(" ".join(notes(result))), style="dim")
+    draw_text(console, " ".join(notes(result)), style="dim")
     if not full:
-        console.print("--full adds every language, their tokens, and each tool.", style="dim")
+        draw_text(console, "--full adds every language, their tokens, and each tool.", style="dim")
