@@ -18,6 +18,7 @@ upstreams:                    # the first is served at /v1, and each at /NAME/v1
     turn_budget: null         # and its own turn budget
     voice_budget: null        # and voice budget
     backup: null              # a second model, for a slow, hung or failed reply: see docs/internals/rules.md
+    shadow: null              # a model to try on real calls, unheard: see docs/guide/choose-a-model.md
     warm_connections: 0       # idle connections to keep open
   groq:
     base_url: https://api.groq.com/openai/v1

@@ -3,7 +3,7 @@ FROM python:3.12.11-slim-bookworm AS build
 COPY pyproject.toml README.md /src/
 COPY proxy /src/proxy
 RUN python -m venv --without-pip /opt/firstword \
-    && pip --python /opt/firstword/bin/python install --no-cache-dir '/src[otlp,postgres]'
+    && pip --python /opt/firstword/bin/python install --no-cache-dir '/src[otlp,postgres,prices]'
 
 FROM python:3.12.11-slim-bookworm
 COPY --from=build /opt/firstword /opt/firstword
