@@ -9,15 +9,16 @@ or else UTC. The zone in which times are shown is `tz`, or else the reader's own
 import math
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, tzinfo
+from enum import StrEnum, auto
 from typing import TypeVar
 from urllib.parse import parse_qs, quote, unquote, urlencode
 
 from proxy.analysis.diagnosis.causes import CAUSES
-from proxy.analysis.diagnosis.findings import Finding
 from proxy.config.moments import is_relative, moment
 from proxy.history.results import Order
 from proxy.model.enums import FindingCode, Verdict
 from proxy.model.text import printable
+from proxy.model.totals import Totals
 from proxy.turns.filter import FILTERED_LABELS, Filter
 from proxy.web.times import zone_named
 
@@ -25,13 +26,27 @@ Value = TypeVar("Value")
 
 FILTERS = ("from", "to", *FILTERED_LABELS, "turn", "verdict")
 SHARED = (*FILTERS, "tz")  # these go along from view to view
-OF_A_LIST = ("finding", "wait", "voice", "dead_air", "call", "order")
-OF_A_COMPARISON = ("by", "before", "after", "at", "shadow")
+OF_A_LIST = ("cause", "finding", "bad_silence", "dead_air", "wait", "voice", "call", "order")
+PERIODS = ("before_from", "before_to", "after_from", "after_to")
+OF_A_COMPARISON = ("by", "before", "after", *PERIODS, "shadow")
+OF_A_VIEW = (*OF_A_LIST, *OF_A_COMPARISON, "sample")
+JUDGED = (Verdict.MET, Verdict.LATE, Verdict.UNANSWERED, Verdict.FAILED)
+ENDLESS = 1e15  # ms
 MAX_PAGE = 40  # each page of a list costs more than the one before
+_OF_THE_WAY_BACK = (*SHARED, *OF_A_LIST, "sample", "page")
 _AUDITED = {code.value: code for code in FindingCode}
 _NO_FILTER = ("", ".*", "All", "$__all")  # as Grafana writes it
 _MAX_VALUES = 200
 _MAX_TURN = 1_000_000
+
+
+class Split(StrEnum):
+    """How a comparison gets its two sides."""
+
+    RELEASE = auto()
+    PERIOD = auto()
+    MODEL = auto()
+    SHADOW = auto()
 
 
 class PageAddress:
@@ -48,8 +63,8 @@ class PageAddress:
         self.zone = named_zone or _zone_or_none(self.value("reader_zone")) or UTC
         self._typed_in = self._one("typed_in", zone_named) or named_zone or UTC
         self.where = Filter(
-            since=self._one("from", self._moment),
-            until=self._one("to", self._moment),
+            since=self._time("from"),
+            until=self._time("to"),
             agent=self.values("agent"),
             model=self.values("model"),
             language=self.values("language"),
@@ -57,21 +72,27 @@ class PageAddress:
             turn=self._one("turn", _turn),
             verdict=self._read("verdict", Verdict),
         )
-        self.at = self._one("at", self._moment)
-        for name, ms in (("from", self.where.since), ("to", self.where.until), ("at", self.at)):
-            if ms is not None and not is_relative(self.value(name)):  # links give the moment, and not the words
-                self._given[name] = [f"{ms:09}"]  # a shorter number may be a date or a time of day
-        self.cause = self._one("finding", CAUSES.__getitem__)
-        self.finding = _AUDITED.get(self.cause.code) if self.cause else None
+        self.cause = self._one("cause", CAUSES.__getitem__)
+        self.finding = _AUDITED.get(cause.code) if (cause := self._one("finding", CAUSES.__getitem__)) else None
+        self.bad_silence = bool(self.value("bad_silence"))
         self.wait_ms, self.voice_ms = self._one("wait", _range), self._one("voice", _range)
         self.dead_air_ms = self._one("dead_air", _range)
         self.order = self._one("order", Order) or Order.WORST
         self.page = min(max(self._one("page", int) or 1, 1), MAX_PAGE)
+        self.wants_large_sample = self.value("sample") == "large"
+        self.split = self._one("by", Split) or (Split.SHADOW if self.value("shadow") else None)
+        self.before_period = self._time("before_from"), self._time("before_to")
+        self.after_period = self._time("after_from"), self._time("after_to")
 
     @property
     def is_past(self) -> bool:
         """Whether its range has ended, so that nothing new can enter it."""
         return self.where.until is not None and self.where.until < self.now
+
+    @property
+    def stands_still(self) -> bool:
+        """A verdict should not change as it is read, and a large sample is too much work to take again and again."""
+        return self.path == "/ui/compare" or self.wants_large_sample
 
     @property
     def is_filtered(self) -> bool:
@@ -93,7 +114,7 @@ class PageAddress:
 
     def beside_the_zone(self) -> list[tuple[str, str]]:
         """What the zone's form must send again, so that it changes only how times are shown."""
-        return self.parts((*FILTERS, *OF_A_LIST, *OF_A_COMPARISON, "id", "q", "page"))
+        return self.parts((*FILTERS, *OF_A_VIEW, "id", "q", "page"))
 
     def overview(self, **changes: object) -> str:
         return self._link("", SHARED, changes)
@@ -107,19 +128,29 @@ class PageAddress:
     def calls(self, **changes: object) -> str:
         return self._link("ui/calls", SHARED, changes)
 
+    def judged_turns(self, totals: Totals, **changes: object) -> str:
+        """The list of exactly the turns that those totals count."""
+        if totals.verdicts.get(Verdict.UNKNOWN):
+            changes["verdict"] = [verdict for verdict in JUDGED if verdict in (self.where.verdict or JUDGED)]
+        return self.calls(**changes)
+
+    def with_cause(self, code: str) -> str:
+        return self.calls(cause=code, sample=self.value("sample") or None)
+
     def compare(self, **changes: object) -> str:
-        return self._link("ui/compare", SHARED, changes)
+        """Choosing turns by their verdict would decide the answer, so that filter is left behind."""
+        return self._link("ui/compare", SHARED, changes | {"verdict": None})
 
     def same(self, **changes: object) -> str:
         """This view. None takes a part away."""
-        return self._link(quote(self.path[1:]), (*SHARED, *OF_A_LIST, *OF_A_COMPARISON), changes)
+        return self._link(quote(self.path[1:]), (*SHARED, *OF_A_VIEW), changes)
 
     def unfiltered(self) -> str:
         return self.same(**dict.fromkeys(FILTERS))
 
     def back_to_list(self) -> str:
         """From a call or a request: the list of calls as the reader left it."""
-        return self._link("ui/calls", (*SHARED, *OF_A_LIST, "page"), {})
+        return self._link("ui/calls", _OF_THE_WAY_BACK, {})
 
     def call(self, call_id: str) -> str:
         return self._to("calls", call_id)
@@ -127,28 +158,24 @@ class PageAddress:
     def request(self, request_id: str) -> str:
         return self._to("requests", request_id)
 
-    def calls_with(self, finding: Finding) -> str | None:
-        """The index knows only the audit's findings. For other causes, the link names the calls that they cost most."""
-        if finding.code in _AUDITED:
-            return self.calls(finding=finding.code)
-        ids = finding.worst_call_ids or finding.example_call_id
-        return self.calls(finding=finding.code, call=ids) if ids else None
-
     def _to(self, kind: str, name: str) -> str:
         """It carries the filters along, though they narrow nothing there, so that the reader can return to them."""
-        kept = (*SHARED, *OF_A_LIST, "page")
         # Browsers and reverse proxies rewrite slashes and lone dots in a path, even when they are escaped.
         if "/" in name or "\\" in name or name in (".", ".."):
-            return self._link(f"ui/{kind}/", kept, {"id": name})
-        return self._link(f"ui/{kind}/{quote(name, safe='')}", kept, {})
+            return self._link(f"ui/{kind}/", _OF_THE_WAY_BACK, {"id": name})
+        return self._link(f"ui/{kind}/{quote(name, safe='')}", _OF_THE_WAY_BACK, {})
 
     def _link(self, path: str, kept: Iterable[str], changes: dict[str, object]) -> str:
         parts = {name: self.values(name) for name in kept} | changes
         query = urlencode({name: value for name, value in parts.items() if value is not None}, doseq=True)
         return f"{self.root}{path}?{query}" if query else f"{self.root}{path}"
 
-    def _moment(self, text: str) -> int:
-        return moment(text, datetime.fromtimestamp(self.now / 1000, UTC), self._typed_in)
+    def _time(self, name: str) -> int | None:
+        now = datetime.fromtimestamp(self.now / 1000, UTC)
+        ms = self._one(name, lambda text: moment(text, now, self._typed_in))
+        if ms is not None and not is_relative(self.value(name)):  # links give the moment, and not the words
+            self._given[name] = [f"{ms:09}"]  # a shorter number may be a date or a time of day
+        return ms
 
     def _one(self, name: str, parse: Callable[[str], Value]) -> Value | None:
         return next(iter(self._read(name, parse)), None)
@@ -181,7 +208,7 @@ def _turn(text: str) -> int:
 def _range(text: str) -> tuple[float, float]:
     """Such as `500-600`, or `4000-` for all that is over."""
     low, high = text.split("-")
-    between = float(low), float(high or 1e15)
+    between = float(low), float(high or ENDLESS)
     if not all(map(math.isfinite, between)):
         raise ValueError(text)
     return between

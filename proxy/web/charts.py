@@ -1,18 +1,22 @@
 """The page's two charts, as positions in percent, so that they fit any width with their text unscaled."""
 
 import math
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from proxy.analysis.fits import Fit, Sample, points_of, sample_of, unit_of
-from proxy.analysis.stats import FAILED
-from proxy.analysis.summary import Summary
-from proxy.analysis.tally import Tally
+import numpy as np
 
-_BARS = 40
+from proxy.analysis.fits import Fit, Sample, points_of, sample_of, unit_of
+from proxy.analysis.table import TurnTable
+from proxy.analysis.tally import Tally
+from proxy.history.results import Bar, Figures
+from proxy.model.enums import Verdict
+from proxy.turns.turn import SLOWEST
+
+_BARS = 40  # at most
+_BAR_WIDTHS = (20, 50, 100, 200, 500)  # ms
+_LONGEST_AXIS = 10_000  # ms
 _MAX_DOTS = 200  # per model
 _MAX_MODELS = 5
 
@@ -25,11 +29,11 @@ class Axis(NamedTuple):
         return round(100 * value / self.top, 2)
 
 
-def axis_for(largest: float) -> Axis:
-    """From zero, in three to five round steps."""
+def axis_for(largest: float, most_steps: int = 5) -> Axis:
+    """From zero, in round steps."""
     largest = min(max(largest, 10), 1e12)
-    unit = 10 ** math.floor(math.log10(largest / 5))
-    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * 5 >= largest)
+    unit = 10 ** math.floor(math.log10(largest / most_steps))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * most_steps >= largest)
     steps = math.ceil(largest / step)
     return Axis(step * steps, [step * n for n in range(steps + 1)])
 
@@ -38,37 +42,47 @@ def _latency_axis(ordered: Sequence[float], budget: float | None) -> Axis:
     return axis_for(max(ordered[int(0.96 * len(ordered))] if ordered else 0, 1.25 * (budget or 0)))
 
 
-class Bar(NamedTuple):
-    start: float
-    end: float
-    turns: int
-
-
 class Distribution(NamedTuple):
-    by_voice: bool
-    budget: float
+    """Of dead air."""
+
     axis: Axis
+    budget_ms: float | None
     bars: list[Bar]
-    beyond: int
-    silent: int  # failed or unanswered
-    tallest: int
+    beyond: Bar  # the axis
+    got_no_answer: int
+
+    @property
+    def tallest(self) -> int:
+        return max(1, self.got_no_answer, *(bar.turns for bar in (*self.bars, self.beyond)))
 
 
-def distribution(tally: Tally, summary: Summary) -> Distribution:
-    """Of voice to voice where there are timings, and otherwise of turn wait."""
-    by_voice, table = bool(summary.turns.voice_to_voice_ms), tally.table
-    figure, budget = ("voice_to_voice", summary.voice_budget_ms) if by_voice else ("wait", summary.turn_budget_ms)
-    times = [] if summary.turns.withheld else table.ranked(figure)[table.in_figure(figure)].tolist()
-    ordered = sorted(ms for ms in times if ms != FAILED)
-    silent = len(times) - len(ordered)
-    axis = _latency_axis(ordered, budget)
-    edges = {axis.top * n / _BARS for n in range(_BARS + 1)}
-    if budget:  # the nearest edge moves to the budget, so that no bar is partly late
-        edges = edges - {min(edges - {0, axis.top}, key=lambda edge: abs(edge - budget))} | {budget}
-    cuts = sorted(edges)
-    bars = [Bar(a, b, bisect_right(ordered, b) - bisect_right(ordered, a)) for a, b in pairwise(cuts)]
-    beyond = len(ordered) - bisect_right(ordered, axis.top)
-    return Distribution(by_voice, budget, axis, bars, beyond, silent, max(1, beyond, silent, *(b.turns for b in bars)))
+def distribution_of_totals(figures: Figures, budget_ms: float | None) -> Distribution:
+    axis = _dead_air_axis(figures.dead_air.percentile(0.96) or 0, budget_ms)
+    *bars, beyond = figures.dead_air.bars(_edges(axis))
+    return Distribution(axis, budget_ms, bars, beyond, _without_answer(figures.totals.verdicts))
+
+
+def distribution_of_turns(table: TurnTable, budget_ms: float) -> Distribution:
+    met, late = (np.sort(table["dead_air"][table.has(verdict)]) for verdict in (Verdict.MET, Verdict.LATE))
+    axis = _dead_air_axis(float(np.quantile([*met, *late], 0.96)) if len(met) or len(late) else 0, budget_ms)
+    edges = _edges(axis)
+    counts = (np.diff(np.searchsorted(each, edges[1:], "right"), prepend=0).tolist() for each in (met, late))
+    *bars, beyond = map(Bar, edges, edges[1:], *counts)
+    return Distribution(axis, budget_ms, bars, beyond, _without_answer(table.verdicts()))
+
+
+def _dead_air_axis(most_turns_within: float, budget_ms: float | None) -> Axis:
+    return axis_for(min(max(most_turns_within, 1.25 * (budget_ms or 0), 400), _LONGEST_AXIS))
+
+
+def _edges(axis: Axis) -> list[float]:
+    """Each is also the edge of one of history's bins, so a bar's count is exact."""
+    width = next(width for width in _BAR_WIDTHS if axis.top <= width * _BARS)
+    return [*range(0, round(axis.top) + 1, width), math.inf]
+
+
+def _without_answer(verdicts: Mapping[Verdict, int]) -> int:
+    return sum(verdicts.get(verdict, 0) for verdict in SLOWEST)
 
 
 class Cloud(NamedTuple):

@@ -7,6 +7,7 @@ from proxy.history.queries import Queries
 from proxy.model.enums import Verdict
 from proxy.turns.filter import FILTERED_LABELS
 from proxy.web import times
+from proxy.web.address import PageAddress
 from proxy.web.failures import Outage, outages
 from proxy.web.visit import Visit
 
@@ -40,7 +41,7 @@ def filter_bar(visit: Visit) -> FilterBar:
     latest = visit.ask(lambda queries: queries.newest(limit=_LATEST)) if visit.live else None
     pending = 0 if visit.live else visit.ask(Queries.pending) or 0
     return FilterBar(
-        _range(visit),
+        _range(address),
         ranges,
         choices | {"verdict": list(Verdict)},
         span,
@@ -50,8 +51,9 @@ def filter_bar(visit: Visit) -> FilterBar:
     )
 
 
-def _range(visit: Visit) -> str:
-    since, until = visit.address.where.since, visit.address.where.until
-    if until is not None:
-        return f"Until {times.shown(until)}" if since is None else times.between(since, until)
-    return "All time" if since is None else _RANGES.get(visit.address.value("from"), f"From {times.shown(since)}")
+def _range(address: PageAddress) -> str:
+    since, until = address.where.since, address.where.until
+    if until is None and address.value("from") in _RANGES:
+        return _RANGES[address.value("from")]
+    words = times.range_in_words(since, until)
+    return words[0].upper() + words[1:]

@@ -1,56 +1,133 @@
-"""The first view: the report on the turns that the filters pick, with links to the calls behind each figure."""
+"""The first view: the four answers, each with links to the calls behind its figures."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from proxy.analysis import stats
-from proxy.analysis.summary import summarise, tally_of
-from proxy.analysis.turn_figures import TurnFigures
-from proxy.history.results import CallPage, Order, Period, Sample
-from proxy.model.enums import Basis, Verdict
-from proxy.report.turn_tables import how_callers_fared
+from proxy.analysis.answers import PLACES, Answers, Direction, Trend, Window, answers_of, trend_of
+from proxy.analysis.diagnosis.cause import Kind
+from proxy.analysis.diagnosis.findings import Finding
+from proxy.history.results import Breakdown, Figures, Order
+from proxy.model.totals import Totals
+from proxy.report.answers import in_words
+from proxy.turns.filter import Filter
+from proxy.web import times
 from proxy.web.answer import HttpAnswer
 from proxy.web.filter_bar import filter_bar
-from proxy.web.page import report_figures
+from proxy.web.sample import CallsRead
+from proxy.web.shadow_page import shadow_sentence
 from proxy.web.time_chart import time_chart
 from proxy.web.visit import Visit
 
-MAX_REQUESTS = 4000  # about half a second's work
-_LISTED = 8
+_STEPS = 30
+_FEWEST_STEPS = 10
+_PLACES_SHOWN = 6
+_CAUSES_SHOWN = 3
+_CALLS_SHOWN = 3
+_SHADOWS_SHOWN = 3
+
+
+class PlaceRow(NamedTuple):
+    label: str
+    name: str
+    figures: Figures
+    is_worst: bool
 
 
 def overview(visit: Visit) -> HttpAnswer:
-    where, no_calls = visit.address.where, CallPage([], False)
-    sample = visit.ask(lambda queries: queries.sample(where, MAX_REQUESTS)) or Sample([], 1, True)
-    entries = sample.entries
-    if not (entries or sample.is_whole):  # as when all traffic has one call id
-        entries = visit.ask(lambda queries: queries.newest(where, MAX_REQUESTS)) or []
+    where = visit.address.where
     visit.count_only_settled()
-    tally = tally_of(entries, unsettled=visit.unsettled, selection=where)
-    summary = summarise(tally)
-    steps = min(max(summary.turns.count // 20, 12), 60)  # a percentile of a few turns is only noise
-    periods = visit.ask(lambda queries: queries.timeline(where, steps)) or []
-    budget = summary.voice_budget_ms if summary.turns.bases[Basis.VOICE] else summary.turn_budget_ms
-    figures = report_figures(tally, summary)
-    if periods and not sample.is_whole:
-        counted = _exact(summary.turns, periods)
-        figures |= {"counted": counted, "fared": how_callers_fared(counted)}
-    if visit.unsettled and not visit.address.is_past:
-        figures["caveats"].append(
-            f"Turns still in progress on this proxy, and not yet counted: {len(visit.unsettled):,}."
-        )
+    bar = filter_bar(visit)
+    edges = _edges(where, bar.span)
+    breakdown = visit.ask(lambda queries: queries.breakdown(where, edges))
+    worst_calls = visit.ask(lambda queries: queries.calls(where, Order.WORST, _CALLS_SHOWN))
+    if breakdown is None:
+        return visit.show("overview.html", bar=bar, whole=None, worst_calls=worst_calls)
+    whole, read = breakdown.whole, CallsRead(visit, breakdown.whole)
+    findings = [_for_all_calls(finding, read, whole) for finding in read.diagnosis.findings]
+    groups = {label: {name: each.totals for name, each in breakdown.by[label].items()} for label in PLACES}
+    answers = answers_of(whole.totals, _trend(visit, breakdown), groups, findings)
+    causes = [finding for finding in findings if finding.kind is Kind.DELAY and not finding.minor]
+    changes = visit.ask(lambda queries: queries.release_changes(where)) or []
     return visit.show(
         "overview.html",
-        **figures,
-        is_sampled=not sample.is_whole,
-        chart=time_chart(periods, visit.ask(lambda queries: queries.releases(where)) or {}, budget),
-        worst=visit.ask(lambda queries: queries.calls(where, Order.WORST, _LISTED)) or no_calls,
-        newest=visit.ask(lambda queries: queries.calls(where, Order.NEWEST, _LISTED)) or no_calls,
-        bar=filter_bar(visit),
+        bar=bar,
+        whole=whole,
+        answers=answers,
+        said=in_words(answers),
+        read=read,
+        chart=time_chart(visit.address, breakdown.steps, changes),
+        places=_places(breakdown.by, answers),
+        next_causes=[each for each in causes if each is not answers.first_change.finding][: _CAUSES_SHOWN - 1],
+        releases=_ticked_releases(where, breakdown),
+        shadows=_shadows(visit),
+        worst_calls=worst_calls,
     )
 
 
-def _exact(sampled: TurnFigures, periods: list[Period]) -> TurnFigures:
-    verdicts = {verdict: sum(period.verdicts[verdict] for period in periods) for verdict in Verdict}
-    count = sum(verdicts.values())
-    met_share = stats.proportion(verdicts[Verdict.MET], 0 if sampled.withheld else count - verdicts[Verdict.UNKNOWN])
-    return replace(sampled, count=count, verdicts=verdicts, met_share=met_share)
+def _edges(where: Filter, span: tuple[int, int] | None) -> list[int]:
+    """Round times that cover the part of the range in which history has calls."""
+    if span is None:
+        return []
+    since = max(span[0] - 10_000, where.since or 0)  # a turn begins a little before its first record does
+    until = span[1] if where.until is None else min(span[1], where.until)
+    if since >= until:
+        return []
+    steps = min(max((until - since) // 10_000, _FEWEST_STEPS), _STEPS)  # a few seconds hold too few turns
+    edges = times.round_edges(since, until, steps)
+    edges[0] = max(edges[0], where.since or 0)
+    edges[-1] = edges[-1] if where.until is None else min(edges[-1], where.until)
+    return edges
+
+
+def _trend(visit: Visit, breakdown: Breakdown) -> Trend:
+    """A range is compared with the one before it. All of history has none before it, so its two halves are compared."""
+    where = visit.address.where
+    if where.since is not None:
+        until = min(visit.address.now, where.until or visit.address.now)
+        now = Window(where.since, until, breakdown.whole.totals)
+        return trend_of(now, _window(visit, max(0, 2 * where.since - until), where.since))
+    busy = [number for number, step in enumerate(breakdown.steps) if step.turns]
+    if len(busy) < 2:
+        return Trend(Direction.NOTHING_BEFORE)
+    first, middle, last = (breakdown.steps[number] for number in (busy[0], (busy[0] + busy[-1] + 1) // 2, busy[-1]))
+    now, before = _window(visit, middle.since, last.until), _window(visit, first.since, middle.since)
+    return replace(trend_of(now, before), is_of_halves=True)
+
+
+def _window(visit: Visit, since: int, until: int) -> Window:
+    where = replace(visit.address.where, since=since, until=until)
+    figures = visit.ask(lambda queries: queries.figures(where))
+    return Window(since, until, figures.totals if figures else Totals())
+
+
+def _for_all_calls(finding: Finding, read: CallsRead, whole: Figures) -> Finding:
+    """The turns that its cure would save, among all the calls and not only the sample."""
+    if read.is_whole:
+        return finding
+    scale = whole.totals.turns / (int(read.tally.table.is_timed.sum()) or 1)
+    return replace(finding, lost_turns=round(finding.lost_turns * scale))
+
+
+def _places(by: Mapping[str, Mapping[str, Figures]], answers: Answers) -> list[PlaceRow]:
+    """The worst few of each kind that has more than one. Any that an answer names are among them."""
+    marked = {(place.label, place.name) for place in answers.worst.places}
+    kinds = [_rows_of(label, by[label], marked) for label in PLACES]
+    kinds = [rows for rows in kinds if len(rows) > 1] or kinds
+    by_rank = [rows[rank] for rank in range(_PLACES_SHOWN) for rows in kinds if rank < len(rows)]
+    return [row for rows in kinds for row in rows if row in by_rank[:_PLACES_SHOWN]]
+
+
+def _rows_of(label: str, named: Mapping[str, Figures], marked: set[tuple[str, str]]) -> list[PlaceRow]:
+    rows = [PlaceRow(label, name, each, (label, name) in marked) for name, each in named.items() if each.totals.turns]
+    return sorted(rows, key=lambda row: (not row.is_worst, row.figures.totals.on_time, row.name))
+
+
+def _ticked_releases(where: Filter, breakdown: Breakdown) -> Sequence[tuple[str, Figures | None]]:
+    return [(name, breakdown.by["release"].get(name)) for name in where.release] if len(where.release) > 1 else []
+
+
+def _shadows(visit: Visit) -> list[tuple[str, str]]:
+    names = visit.ask(lambda queries: queries.shadows(visit.address.where)) or []
+    return [(name, shadow_sentence(visit, name)) for name in names[:_SHADOWS_SHOWN]]

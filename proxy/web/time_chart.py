@@ -1,58 +1,126 @@
-"""Dead air and verdicts over time, with releases marked. Like the other charts, it is laid out in percent."""
+"""The headline over time, with releases marked. Like the other charts, it is laid out in percent."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from proxy.history.queries import round_times
-from proxy.history.results import Period
+from proxy.history.results import ReleaseChange, Step
 from proxy.web import times
+from proxy.web.address import PageAddress
 from proxy.web.charts import Axis, axis_for
 
 _TICKS = 5
-_MAX_RELEASES = 12  # the latest
-_DAY = 86_400_000
+_MAX_MARKS = 5  # the latest
+_NAME_LENGTH = 20
+
+
+class ReleaseMark(NamedTuple):
+    time: int
+    release: str
+    short_name: str
+    is_rollback: bool
+    link: str  # to its comparison
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+    got_no_answer: bool  # the percentile falls on such a turn
 
 
 class TimeChart(NamedTuple):
-    periods: Sequence[Period]
-    axis: Axis
-    budget: float
-    releases: list[tuple[str, int]]
-
-    @property
-    def busiest(self) -> int:
-        return max(period.turns for period in self.periods)
+    steps: Sequence[Step]
+    axis: Axis  # of dead air
+    marks: list[ReleaseMark]
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        ticks = round_times(self.periods[0].since, self.periods[-1].until, _TICKS)
-        form = "%H:%M:%S" if ticks.step < 60_000 else "%H:%M"
-        return [(self.x(tick), times.shown(tick, form if tick % _DAY else "%b %d")) for tick in ticks]
+        since, until = self.steps[0].since, self.steps[-1].until
+        edges = times.round_edges(since, until, _TICKS)
+        return [(self.x(tick), _tick_label(tick, edges[1] - edges[0])) for tick in edges if since <= tick <= until]
 
     def x(self, time: float) -> float:
-        since, until = self.periods[0].since, self.periods[-1].until
+        since, until = self.steps[0].since, self.steps[-1].until
         return round(100 * (time - since) / (until - since), 2)
 
-    def points(self, figure: str) -> list[tuple[float, float, bool] | None]:
-        """Each period's x and y, and whether the figure falls on a turn with no reply. None breaks the line."""
-        return [
-            None
-            if (ms := getattr(period, figure)) is None
-            else (
-                self.x((period.since + period.until) / 2),
-                100 - self.axis.percent(min(ms, self.axis.top)),
-                math.isinf(ms),
-            )
-            for period in self.periods
-        ]
+    def points(self, figure: str) -> list[Point | None]:
+        """None breaks the line."""
+        return [self._point(step, getattr(step, figure)) for step in self.steps]
+
+    def _point(self, step: Step, ms: float | None) -> Point | None:
+        if ms is None:
+            return None
+        y = round(100 - self.axis.percent(min(ms, self.axis.top)), 2)
+        return Point(self.x((step.since + step.until) / 2), y, math.isinf(ms))
 
 
-def time_chart(periods: Sequence[Period], releases: Mapping[str, int], budget: float) -> TimeChart | None:
-    if not any(period.turns for period in periods):
+def time_chart(address: PageAddress, steps: Sequence[Step], changes: Sequence[ReleaseChange]) -> TimeChart | None:
+    if not any(step.turns for step in steps):
         return None
-    waits = [
-        ms for period in periods for ms in (period.dead_air_p50_ms, period.dead_air_p95_ms) if ms and math.isfinite(ms)
+    percentiles = [ms for step in steps for ms in (step.dead_air_p50_ms, step.dead_air_p95_ms)]
+    longest = max((ms for ms in percentiles if ms is not None and math.isfinite(ms)), default=1000)
+    marks = [mark for mark in release_marks(address, changes) if steps[0].since <= mark.time < steps[-1].until]
+    return TimeChart(steps, axis_for(longest, most_steps=3), marks[-_MAX_MARKS:])
+
+
+def release_marks(address: PageAddress, changes: Sequence[ReleaseChange]) -> list[ReleaseMark]:
+    """Agents that made the same change within a quarter of an hour share a mark."""
+    together: list[list[ReleaseChange]] = []
+    latest: defaultdict[tuple[str, str], list[ReleaseChange]] = defaultdict(list)
+    for change in changes:
+        group = latest[change.before, change.release]
+        if (
+            not group
+            or change.time - group[0].time > times.HOUR / 4
+            or any(each.agent == change.agent for each in group)
+        ):
+            group = latest[change.before, change.release] = []
+            together.append(group)
+        group.append(change)
+    names = {name for change in changes for name in (change.before, change.release)}
+    return [
+        ReleaseMark(
+            group[0].time,
+            group[0].release,
+            told_apart(group[0].release, names),
+            group[0].is_rollback,
+            _comparison_of(address, group, changes),
+        )
+        for group in together
     ]
-    marked = [(name, time) for name, time in releases.items() if time >= periods[0].since][-_MAX_RELEASES:]
-    return TimeChart(periods, axis_for(max([1.25 * budget, *waits])), budget, marked)
+
+
+def _comparison_of(address: PageAddress, group: Sequence[ReleaseChange], changes: Sequence[ReleaseChange]) -> str:
+    """From the change before it to the change after, so that a rollback is not mixed with that release's first run."""
+    agents = [change.agent for change in group]
+    others = [change.time for change in changes if change.agent in agents and change not in group]
+    since = max((time for time in others if time < group[0].time), default=None)
+    until = min((time for time in others if time > group[-1].time), default=None)
+    narrowed = {name: time for name, time in (("from", since), ("to", until)) if time is not None}
+    return address.compare(
+        by="release", before=group[0].before, after=group[0].release, agent=agents, release=None, **narrowed
+    )
+
+
+def told_apart(name: str, names: Iterable[str]) -> str:
+    """A long name is cut down to the part in which it differs from the one most like it."""
+    if len(name) <= _NAME_LENGTH:
+        return name
+    shared = max((_alike_for(name, other) for other in names if other != name), default=0)
+    start = max(0, min(shared - _NAME_LENGTH // 2, len(name) - _NAME_LENGTH))
+    end = start + _NAME_LENGTH
+    return f"{'…' if start else ''}{name[start:end]}{'…' if end < len(name) else ''}"
+
+
+def _alike_for(one: str, other: str) -> int:
+    """How many characters, from their starts."""
+    differences = (place for place, (own, others) in enumerate(zip(one, other, strict=False)) if own != others)
+    return next(differences, min(len(one), len(other)))
+
+
+def _tick_label(ms: int, apart: int) -> str:
+    time = times.as_datetime(ms)
+    if apart >= times.DAY - times.HOUR or f"{time:%H%M%S}" == "000000":
+        return f"{time.day} {time:%b}"
+    return f"{time:%H:%M:%S}" if apart < 60_000 else f"{time:%H:%M}"

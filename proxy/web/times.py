@@ -1,11 +1,13 @@
 """Times as the page shows them. They are in ms since 1970, and are shown in the reader's zone."""
 
-from datetime import datetime
+import math
+from datetime import datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from proxy.analysis.zone import ZONE
 
-DAY = 86_400_000
+HOUR, DAY = 3_600_000, 86_400_000
+_ROUND_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200)
 
 
 def zone_named(name: str) -> ZoneInfo:
@@ -25,8 +27,8 @@ def shown(ms: float, form: str = "%Y-%m-%d %H:%M:%S") -> str:
 
 def brief(ms: float, *, seconds: bool = True) -> str:
     """Such as `29 Dec, 09:10:05`."""
-    time = as_datetime(ms)
-    return f"{time.day} {time:%b}, {_clock(time, seconds)}"
+    local = as_datetime(ms)
+    return f"{local.day} {local:%b}, {_clock(local, seconds)}"
 
 
 def between(since: float, until: float) -> str:
@@ -38,18 +40,42 @@ def between(since: float, until: float) -> str:
     return f"{start} to {day}{_clock(last, seconds)}"
 
 
+def range_in_words(since: int | None, until: int | None) -> str:
+    if since is not None and until is not None:
+        return between(since, until)
+    if since is not None:
+        return f"from {brief(since, seconds=bool(since % 60_000))}"
+    return "all time" if until is None else f"until {brief(until, seconds=bool(until % 60_000))}"
+
+
+def round_edges(since: int, until: int, steps: int) -> list[int]:
+    """Round times on the reader's clock, such as each quarter of an hour, that cover a range in about so many steps."""
+    least = (until - since) / steps
+    step = next((1000 * each for each in _ROUND_SECONDS if 1000 * each >= least), math.ceil(least / DAY) * DAY)
+    midnight = datetime.combine(as_datetime(since).date(), time(), ZONE.get())
+    first = round(1000 * midnight.timestamp())
+    if step <= HOUR:
+        first += (since - first) // step * step
+        return list(range(first, until + step, step))
+    # Longer steps follow the clock as it is put forward or back, so one of them may be an hour longer or shorter.
+    count = (until - first + HOUR) // step + 2
+    edges = sorted({round(1000 * (midnight + timedelta(milliseconds=n * step)).timestamp()) for n in range(count)})
+    first, last = max(edge for edge in edges if edge <= since), min(edge for edge in edges if edge >= until)
+    return [edge for edge in edges if first <= edge <= last]
+
+
 def editable(ms: float) -> str:
     """Text that `moment` reads back as the same moment."""
-    time = as_datetime(ms)
-    precision = "milliseconds" if time.microsecond else "seconds" if time.second else "minutes"
-    return (time if _is_repeated(time) else time.replace(tzinfo=None)).isoformat(" ", precision)
+    local = as_datetime(ms)
+    precision = "milliseconds" if local.microsecond else "seconds" if local.second else "minutes"
+    return (local if _is_repeated(local) else local.replace(tzinfo=None)).isoformat(" ", precision)
 
 
-def _clock(time: datetime, seconds: bool) -> str:
-    clock = f"{time:%H:%M:%S}" if seconds else f"{time:%H:%M}"
-    return f"{clock} {time:%Z}" if _is_repeated(time) else clock
+def _clock(local: datetime, seconds: bool) -> str:
+    clock = f"{local:%H:%M:%S}" if seconds else f"{local:%H:%M}"
+    return f"{clock} {local:%Z}" if _is_repeated(local) else clock
 
 
-def _is_repeated(time: datetime) -> bool:
+def _is_repeated(local: datetime) -> bool:
     """When daylight saving ends, an hour comes twice."""
-    return time.replace(fold=0).utcoffset() != time.replace(fold=1).utcoffset()
+    return local.replace(fold=0).utcoffset() != local.replace(fold=1).utcoffset()

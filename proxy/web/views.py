@@ -6,6 +6,8 @@ from proxy.analysis.zone import ZONE
 from proxy.web.answer import HttpAnswer
 from proxy.web.call_lists import call_list, search
 from proxy.web.call_page import call_page, request_page
+from proxy.web.comparison_page import compare_view
+from proxy.web.detail_views import causes_view, models_view
 from proxy.web.overview import overview
 from proxy.web.visit import Visit
 
@@ -29,6 +31,12 @@ def _route(visit: Visit) -> HttpAnswer:
     match address.path.split("/", 3)[1:]:
         case [""]:
             return overview(visit)
+        case ["ui", "causes"]:
+            return causes_view(visit)
+        case ["ui", "models"]:
+            return models_view(visit)
+        case ["ui", "compare"]:
+            return compare_view(visit)
         case ["ui", "calls", call_id] if call_id or named:
             return call_page(visit, call_id or named)
         case ["ui", "calls", *_]:

@@ -23,10 +23,12 @@ function isInView(element) {
 
 const rowsOf = (list) => [...list.querySelectorAll("[id]")].map((row) => row.id).join("\n");
 
+const isEdited = (form) => [...form.querySelectorAll("input")].some((field) => field.value !== field.defaultValue || field.checked !== field.defaultChecked);
+
 // Whether changing this element would pull something from under the reader.
 function mustWait(old, fresh) {
   const focused = old.contains(document.activeElement) && document.activeElement;
-  if (old.id === "filters") return focused || old.querySelector("[open]");
+  if (old.id === "filters") return focused || old.querySelector("[open]") || isEdited(old);
   if (old.matches("[data-holds]")) {
     return (focused || old.matches(":hover") || (scrollY > 0 && isInView(old))) && rowsOf(old) !== rowsOf(fresh);
   }
@@ -180,6 +182,17 @@ zone.addEventListener("submit", (event) => {
   if (!keepZone(knownZone(zoneField.value.trim()), true)) return; // the form then puts it in the address
   event.preventDefault();
   reloadWithoutZone();
+});
+
+// The calendar beside a time fills in its text, which is what the form sends.
+document.addEventListener("click", (event) => {
+  if (!event.target.matches(".calendar")) return;
+  try {
+    event.target.showPicker();
+  } catch {} // the browser then opens it in its own way
+});
+document.addEventListener("input", (event) => {
+  if (event.target.matches(".calendar")) event.target.previousElementSibling.value = event.target.value.replace("T", " ");
 });
 
 // After Back, the boxes show what the address says, and not what was last ticked.

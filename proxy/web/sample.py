@@ -1,0 +1,62 @@
+"""The calls that a view reads whole. Counts come from history's totals, but causes and comparisons need the records."""
+
+from collections import Counter
+from functools import cached_property
+
+from proxy.analysis.cells import plural
+from proxy.analysis.diagnosis.findings import Diagnosis
+from proxy.analysis.summary import Summary, summarise, tally_of
+from proxy.history.codec import Entry
+from proxy.history.results import Figures
+from proxy.turns.filter import Filter
+from proxy.web.visit import Visit
+
+MAX_REQUESTS = 600  # so that ten readers at once each wait under two seconds
+MAX_IF_ASKED = 20_000
+
+
+def most_requests(visit: Visit) -> int:
+    return MAX_IF_ASKED if visit.address.wants_large_sample else MAX_REQUESTS
+
+
+def entries_of(visit: Visit, where: Filter, most: int) -> tuple[list[Entry], bool] | None:
+    """The same calls each time, and whether they are all that match. None if history cannot be read."""
+    sampled = visit.ask(lambda queries: queries.sample(where, most))
+    if sampled is None:
+        return None
+    if sampled.entries or sampled.is_whole:
+        return sampled.entries, sampled.is_whole
+    newest = visit.ask(lambda queries: queries.newest(where, most))  # as when all traffic has one call id
+    return None if newest is None else (newest, False)
+
+
+class CallsRead:
+    """Every view that has the same filters reads the same calls, and so finds the same causes."""
+
+    def __init__(self, visit: Visit, whole: Figures | None) -> None:
+        """Forecasts start from the share on time in `whole`, which is the one that the reader sees."""
+        where = visit.address.where
+        found = entries_of(visit, where, most_requests(visit))
+        self.has_failed = found is None
+        entries, self.is_whole = found or ([], True)
+        self.tally = tally_of(entries, unsettled=visit.unsettled, selection=where)
+        on_time = whole.totals.on_time if whole and whole.totals.turns else None
+        self.diagnosis = Diagnosis(self.tally.sample, self.tally.audit, on_time)
+
+    @cached_property
+    def summary(self) -> Summary:
+        return summarise(self.tally, diagnosis=self.diagnosis)
+
+    @property
+    def is_simulated(self) -> bool:
+        return bool(self.tally.simulated) or any(labels.simulated for labels in self.tally.table.labels)
+
+    @cached_property
+    def budgets_ms(self) -> list[float]:
+        """Of the judged turns, the commonest first. With the agent's timings a turn has another budget than without."""
+        table = self.tally.table
+        return [ms for ms, _ in Counter(table["budget"][table.is_timed].tolist()).most_common()]
+
+    @property
+    def size(self) -> str:
+        return plural(len(self.tally.table.own_calls), "call")
