@@ -1,24 +1,29 @@
 """Listening sockets, and what aiohttp's server does not watch on a connection."""
 
 import asyncio
+import errno
 import resource
+import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from time import perf_counter
 from typing import Protocol
 
 from aiohttp import web
 
 from proxy.config.units import Address
-from proxy.net.acceptor import Acceptor
-from proxy.net.door import Doorkeeper
+from proxy.net.door import Doorkeeper, screen
 from proxy.net.errors import Refusal
 from proxy.net.headers import MAX_HEADER
 from proxy.net.reply import error_response
 from proxy.net.tcp import Link
+from proxy.problems import Problem
 
 MAY_FILL_BUFFER = 32 * 1024  # bytes in one read
 _SPARE_DESCRIPTORS = 32  # kept for saying 503
+_BACKLOG, _ACCEPTED_AT_ONCE = 4096, 256  # connections
+_REST = 0.1  # seconds, when there is no descriptor to accept with
 _REQUEST_TIMEOUT = b"HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
 
 
@@ -113,7 +118,7 @@ class Listener:
         self.draining = False  # then each connection closes after its reply
         self._respond = respond
         self._runner: web.ServerRunner | None = None
-        self._acceptor: Acceptor | None = None
+        self._acceptor: _Acceptor | None = None
         self.connections: set[Connection] = set()
         self.last_descriptor = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS
 
@@ -129,7 +134,7 @@ class Listener:
         )
         self._runner = web.ServerRunner(protocol, shutdown_timeout=1)
         await self._runner.setup()
-        self._acceptor = Acceptor(address, setting, lambda read: Connection(protocol(), self, read), doorkeeper)
+        self._acceptor = _Acceptor(address, setting, lambda read: Connection(protocol(), self, read), doorkeeper)
         return self._acceptor.address
 
     def stop_accepting(self) -> None:
@@ -160,3 +165,83 @@ class Listener:
         if self.draining:
             response.force_close()
         return response
+
+
+class _Acceptor:
+    """Listening sockets that take every waiting connection at once.
+
+    uvloop accepts one per pass of the event loop. On a busy loop, callers would wait in the kernel's queue for seconds,
+    where nothing can see them or turn them away.
+    """
+
+    def __init__(
+        self, address: Address, setting: str, protocol: Callable[[bytes], asyncio.Protocol], keeper: Doorkeeper | None
+    ) -> None:
+        """`protocol` is given what has been read from its connection already."""
+        self._protocol = protocol
+        self._keeper = keeper
+        self._sockets: list[socket.socket] = []
+        self._opening: set[asyncio.Task[None]] = set()
+        try:
+            port = self._bind(address)
+        except OSError as error:
+            self.close()
+            raise Problem(f"cannot listen on {address}: {_cause_of(error)}; choose another with {setting}") from None
+        self.address = Address(address.host, port)  # with the port that the system chose, if it was 0
+        for sock in self._sockets:
+            sock.setblocking(False)
+            self._listen(sock)
+
+    def close(self) -> None:
+        for sock in self._sockets:
+            if not sock.getblocking():
+                self._accept(sock)  # those that have already connected would be reset
+                asyncio.get_running_loop().remove_reader(sock)
+            sock.close()
+        self._sockets.clear()
+
+    def _bind(self, address: Address) -> int:
+        """To each of the host's addresses, on one port, which it returns."""
+        port = address.port
+        found = socket.getaddrinfo(address.host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+        for family, (host, _, *scope) in dict.fromkeys((each[0], each[4]) for each in found):
+            try:
+                self._sockets.append(socket.create_server((host, port, *scope), family=family, backlog=_BACKLOG))
+                port = self._sockets[0].getsockname()[1]
+            except OSError as error:  # a name such as localhost may have an address in a family that is turned off
+                if len(found) == 1 or error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+                    raise
+        if not self._sockets:
+            raise OSError(errno.EADDRNOTAVAIL, "none of its addresses is on this machine")
+        return port
+
+    def _listen(self, sock: socket.socket) -> None:
+        if sock in self._sockets:
+            asyncio.get_running_loop().add_reader(sock, self._accept, sock)
+
+    def _accept(self, sock: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        for _ in range(_ACCEPTED_AT_ONCE):
+            try:
+                accepted, _ = sock.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                return
+            except OSError:
+                loop.remove_reader(sock)
+                loop.call_later(_REST, self._listen, sock)
+                return
+            task = loop.create_task(self._open(accepted))
+            self._opening.add(task)
+            task.add_done_callback(self._opening.discard)
+
+    async def _open(self, accepted: socket.socket) -> None:
+        read = await screen(accepted, self._keeper) if self._keeper and self._keeper.is_refusing else b""
+        if read is not None:
+            with suppress(OSError):
+                await asyncio.get_running_loop().connect_accepted_socket(partial(self._protocol, read), accepted)
+
+
+def _cause_of(error: OSError) -> str:
+    if error.errno == errno.EADDRINUSE:
+        return "the port is in use"
+    return (error.strerror or "").partition(" (")[0].lower()

@@ -12,9 +12,11 @@ from typing import Any
 
 import aiohttp
 from aiohttp.connector import Connection
+from aiohttp.helpers import TimerNoop
+from aiohttp.http_writer import StreamWriter, _serialize_headers
+from multidict import CIMultiDictProxy
 from yarl import URL
 
-from proxy.net.direct import READ_BUFFER, send_on
 from proxy.net.failures import NETWORK_ERRORS, explain
 from proxy.net.headers import MAX_HEADER, Headers
 from proxy.net.shortcut import ShortcutProtocol
@@ -24,6 +26,8 @@ from proxy.net.tcp import probe_when_idle
 KEEP_IDLE = 180  # seconds; cloud NATs silently forget a connection after four to six minutes
 _FIND_DEAD_WITHIN = 40
 _ENOUGH_IDLE = 16
+_READ_BUFFER = 32 * 1024
+_BODILESS = ("GET", "HEAD", "OPTIONS", "TRACE")
 
 
 @dataclass(slots=True)
@@ -118,9 +122,8 @@ class Pool:
         self._connector = _Connector()
         self._proxy = _egress_proxy(URL(base_url))
         self._session = self._session_with()
-        self._origin = aiohttp.ClientRequest(
-            "GET", URL(base_url), loop=asyncio.get_running_loop()
-        )  # says where to connect
+        # It is never sent. It only tells the connector where to connect.
+        self._origin = aiohttp.ClientRequest("GET", URL(base_url), loop=asyncio.get_running_loop())
 
     async def send(
         self, method: str, url: URL, headers: Headers, body: bytes | AsyncIterator[bytes], connection: ConnectionRequest
@@ -130,7 +133,7 @@ class Pool:
         try:
             if isinstance(body, bytes) and not self._proxy:
                 lent = await self._connector.connect(self._origin, [], None)
-                return await send_on(lent, self._session, method, url, headers, body)
+                return await _send_whole(lent, self._session, method, url, headers, body)
             return await self._session.request(method, url, headers=headers, data=body or None, allow_redirects=False)
         except NETWORK_ERRORS as error:
             raise explain(error, url, reused=bool(connection.reused)) from None
@@ -186,7 +189,7 @@ class Pool:
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent", "Content-Type"),
             auto_decompress=False,
-            read_bufsize=READ_BUFFER,
+            read_bufsize=_READ_BUFFER,
             max_field_size=MAX_HEADER,
         )
 
@@ -218,6 +221,50 @@ class Pools:
     async def close(self) -> None:
         for pool in self._pools.values():
             await pool.close()
+
+
+async def _send_whole(
+    connection: Connection, session: aiohttp.ClientSession, method: str, url: URL, headers: Headers, body: bytes
+) -> aiohttp.ClientResponse:
+    """Returns when the reply's head has come. The connection goes back to the pool when the reply ends.
+
+    The session would spend a quarter of a millisecond on cookies, redirects, authentication and payload types before
+    the first byte left, and a proxy wants none of them.
+    """
+    loop, protocol, transport = asyncio.get_running_loop(), connection.protocol, connection.transport
+    try:
+        if protocol is None or transport is None or transport.is_closing():
+            raise aiohttp.ServerDisconnectedError
+        sent = Headers(Host=url.host_port_subcomponent or "")
+        sent.extend(headers)
+        if body or method not in _BODILESS:
+            sent["Content-Length"] = str(len(body))
+        protocol.set_response_params(
+            skip_payload=method == "HEAD",
+            read_until_eof=True,
+            auto_decompress=False,
+            read_bufsize=_READ_BUFFER,
+            max_field_size=MAX_HEADER,
+        )
+        transport.writelines((_serialize_headers(f"{method} {url.raw_path_qs} HTTP/1.1", sent), body))
+        response = aiohttp.ClientResponse(
+            method,
+            url,
+            writer=None,
+            continue100=None,
+            timer=TimerNoop(),
+            request_info=aiohttp.RequestInfo(url, method, CIMultiDictProxy(sent), url),
+            traces=[],
+            loop=loop,
+            session=session,
+            stream_writer=StreamWriter(protocol, loop),
+        )
+        return await response.start(connection)
+    except BaseException:
+        if transport and transport.get_write_buffer_size():  # closing would wait for a provider that is not reading
+            transport.abort()
+        connection.close()
+        raise
 
 
 def _egress_proxy(url: URL) -> str | None:

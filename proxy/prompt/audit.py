@@ -1,5 +1,8 @@
 """What a prompt is made of, and what about a request kept the caller waiting."""
 
+import unicodedata
+from collections import Counter
+from functools import lru_cache
 from typing import Any
 
 from proxy.model.enums import FindingCode, Outcome
@@ -7,12 +10,16 @@ from proxy.model.record import Measurement
 from proxy.model.text import clean
 from proxy.prompt.conversation import Conversation, Kind, Part
 from proxy.prompt.fingerprint import prompt_version
-from proxy.prompt.script import script_of
 
 MAX_TOOLS = 64
 _NOTICEABLE_CONNECT_MS = 10
 _NOTICEABLE_REASONING_MS = 50  # some models open and close an empty <think> block
 _NOTICEABLE_REASONING_TOKENS = 4  # which is counted as up to this many
+_NAMED_SCRIPTS = """Latin Devanagari Bengali Gurmukhi Gujarati Oriya Tamil Telugu Kannada Malayalam Sinhala Arabic
+Hebrew Cyrillic Greek Armenian Georgian Ethiopic Thai Lao Khmer Myanmar Tibetan Hangul"""
+# By the first word of a character's Unicode name.
+_SCRIPTS = {name.upper(): name for name in _NAMED_SCRIPTS.split()}
+_SCRIPTS |= {"CJK": "Han", "HIRAGANA": "Kana", "KATAKANA": "Kana"}
 
 
 def prompt_fields(conversation: Conversation) -> dict[str, Any]:
@@ -32,12 +39,21 @@ def prompt_fields(conversation: Conversation) -> dict[str, Any]:
     }
 
 
-def findings(
-    request: Measurement,
-    conversation: Conversation | None,
-    *,
-    escaped: bool,
-) -> tuple[FindingCode, ...]:
+@lru_cache(maxsize=4096)
+def _script_of_character(character: str) -> str | None:
+    script = _SCRIPTS.get(unicodedata.name(character, "").partition(" ")[0])
+    return script or ("Other" if character.isalpha() else None)
+
+
+def script_of(words: str) -> str | None:
+    """The writing system of most of the letters. It is not their language: Hindi is often typed in Latin letters."""
+    if words.isascii():
+        return "Latin" if words.lower() != words.upper() else None
+    counts = Counter(filter(None, map(_script_of_character, words)))
+    return counts.most_common(1)[0][0] if counts else None
+
+
+def findings(request: Measurement, conversation: Conversation | None, *, escaped: bool) -> tuple[FindingCode, ...]:
     """Those that one request shows by itself. turns/hindsight.py adds the two that depend on its call."""
     late, unanswered = _tool_faults(conversation.parts) if conversation else (False, False)
     answer = request.first_answer_ms

@@ -83,8 +83,9 @@ def said(role: Any, content: Any) -> list[Part]:
 
 
 def tool_call(name: Any, arguments: Any, call_id: Any) -> Part:
-    written = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode() if arguments else ""
-    return Part(Kind.TOOL_CALL, written, text(call_id), text(name))
+    if not isinstance(arguments, str):
+        arguments = msgspec.json.encode(arguments).decode() if arguments else ""
+    return Part(Kind.TOOL_CALL, arguments, text(call_id), text(name))
 
 
 def tool_result(content: Any, call_id: Any) -> Part:

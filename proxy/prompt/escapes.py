@@ -45,8 +45,6 @@ _SAFE_CUT = {depth: re.compile(_BACKSLASH[depth] + rb"(?!u[dD][c-fC-F])") for de
 _STRING = {depth: _string_pattern(depth) for depth in _DEPTHS[:-1]}
 _COLON_NEXT = re.compile(rb"(?: |[\\\1][nrt])*:")
 _OPENS_CONTAINER = re.compile(rb'"(?: |\\[nrt])*[{\[]')
-
-
 _OPENS_REPR = re.compile(rb"""\"(?:[\[({]*'|\[?\w+\(\w+=)""")
 _PYTHON_STRING = re.compile(rb"""(?<=[ (\[{="])'(?:[^'\1]++|[\1].)*+'""")  # an apostrophe has a letter before it
 _ESCAPES_IN_A_ROW = re.compile(rb"(?:[\1-\4]u(?!00[0-9]|202[89])[0-9a-fA-F]{4} ?){2,}+")
@@ -112,7 +110,8 @@ def _is_json(text: str, *, among_words: bool) -> bool:
     for start in dict.fromkeys(starts):
         with suppress(ValueError, RecursionError):
             around = text[:start] + text[_JSON.raw_decode(text, start)[1] :]
-            if "\\" not in around if among_words else not around.strip():
+            is_harmless = ("\\" not in around) if among_words else not around.strip()
+            if is_harmless:
                 return True
     return False
 

@@ -144,7 +144,8 @@ def _dialogue(parts: list[Part]) -> tuple[list[Part], int]:
         if part.kind in _IN_DIALOGUE:
             if part.kind is not before or part.kind not in (Kind.TOOL_CALL, Kind.TOOL_RESULT):
                 kept.append(part)
-            caller_turns += part.kind is Kind.USER and before is not Kind.USER
+            if part.kind is Kind.USER and before is not Kind.USER:
+                caller_turns += 1
             before = part.kind
     return kept, caller_turns
 

@@ -9,7 +9,7 @@ from proxy.model.enums import EscapePlace
 from proxy.prompt.escape_counts import EscapeCounts
 from proxy.prompt.escapes import Holds, readable
 from proxy.prompt.repair_cache import RepairCache, Repaired
-from proxy.prompt.spans import Span, items, members, splice, top_level
+from proxy.prompt.spans import ByteRange, items, members, splice, top_level
 from proxy.steps import Steps
 
 _SIGN = b"\\\\u"
@@ -20,7 +20,7 @@ class Site(NamedTuple):
     """A string literal in which a tool may have left escapes."""
 
     place: EscapePlace
-    span: Span
+    span: ByteRange
     must_hold: Holds  # or it is not repaired
 
 
@@ -28,7 +28,7 @@ class Value(NamedTuple):
     """A value in a request, by position. It is not decoded, and an object with no escape in it is not even opened."""
 
     doc: bytes = b""
-    span: Span | None = None  # None: it is missing
+    span: ByteRange | None = None  # None: it is missing
 
     def fields(self) -> "Fields":
         suspect = self.span and self.doc.find(_SIGN, *self.span) >= 0
@@ -55,7 +55,7 @@ class Value(NamedTuple):
 
 
 class Fields:
-    def __init__(self, doc: bytes, spans: dict[str, Span]) -> None:
+    def __init__(self, doc: bytes, spans: dict[str, ByteRange]) -> None:
         self._doc = doc
         self._spans = spans
 
@@ -78,7 +78,7 @@ def repair(body: bytes, where: RepairSites, cache: RepairCache | None = None) ->
     if not may_need_repair(body):
         return Repaired(body, EscapeCounts())
     request = Fields(*top_level(body))
-    edits: list[tuple[Span, bytes]] = []
+    edits: list[tuple[ByteRange, bytes]] = []
     escapes = EscapeCounts()
     yield
     try:
@@ -99,7 +99,7 @@ def repair(body: bytes, where: RepairSites, cache: RepairCache | None = None) ->
 
 
 def _repair_message(text: bytes, offset: int, sites: Iterable[Site]) -> Steps[Repaired]:
-    edits: list[tuple[Span, bytes]] = []
+    edits: list[tuple[ByteRange, bytes]] = []
     escapes = EscapeCounts()
     for place, (start, end), must_hold in sites:
         yield

@@ -11,7 +11,7 @@ import msgspec
 
 from proxy.lenient import UNREADABLE, mended
 
-Span = tuple[int, int]
+ByteRange = tuple[int, int]  # where a value starts and ends
 
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
@@ -20,7 +20,7 @@ _BEFORE_ITEM = re.compile(rb"\s*[\[,]\s*")
 _OBJECT_END = re.compile(rb"\s*}\s*")
 
 
-def members(doc: bytes, span: Span) -> dict[str, Span]:
+def members(doc: bytes, span: ByteRange) -> dict[str, ByteRange]:
     """Empty unless the span is an object without repeated keys, whose meaning would be anyone's guess."""
     at, end = span
     try:
@@ -37,7 +37,7 @@ def members(doc: bytes, span: Span) -> dict[str, Span]:
     return found if _OBJECT_END.fullmatch(doc, at, end) else {}
 
 
-def items(doc: bytes, span: Span | None) -> list[Span]:
+def items(doc: bytes, span: ByteRange | None) -> list[ByteRange]:
     if span is None or doc[span[0]] != ord("["):
         return []
     at, found = span[0], []
@@ -49,7 +49,7 @@ def items(doc: bytes, span: Span | None) -> list[Span]:
     return found
 
 
-def top_level(body: bytes) -> tuple[bytes, dict[str, Span]]:
+def top_level(body: bytes) -> tuple[bytes, dict[str, ByteRange]]:
     """A readable document with the same offsets as `body`, and its members."""
     if found := members(body, (0, len(body))):
         return body, found
@@ -57,7 +57,7 @@ def top_level(body: bytes) -> tuple[bytes, dict[str, Span]]:
     return doc, members(doc, (0, len(doc)))
 
 
-def splice(body: bytes, edits: Iterable[tuple[Span, bytes]]) -> bytes:
+def splice(body: bytes, edits: Iterable[tuple[ByteRange, bytes]]) -> bytes:
     view, at = memoryview(body), 0
     pieces: list[bytes | memoryview] = []
     for (start, end), replacement in sorted(edits):

@@ -8,8 +8,8 @@ from rich.text import Text
 
 from proxy.analysis.cells import number, table
 from proxy.model.text import printable
-from proxy.report.call_view import CallView, Conversation, Place, RequestLine, TurnView
-from proxy.report.request_view import Advice, RequestView
+from proxy.report.call_view import CallView, ConversationView, RequestLine, RequestPlace, TurnView
+from proxy.report.request_view import RequestView, Suggestion
 from proxy.report.tables import SIMULATED
 from proxy.report.terminal import draw_tables
 
@@ -30,7 +30,7 @@ def draw_call(console: Console, view: CallView) -> None:
             _say(console, f"{term.capitalize()}: {meaning}.", "dim")
 
 
-def _draw_conversation(console: Console, conversation: Conversation, *, is_alone: bool) -> None:
+def _draw_conversation(console: Console, conversation: ConversationView, *, is_alone: bool) -> None:
     if not is_alone:
         console.print(f"\nConversation {conversation.call.conversation}", style="bold underline")
     _say(console, ", ".join([conversation.began, *(f"{name} {value}" for name, value in conversation.labels.items())]))
@@ -66,7 +66,7 @@ def _draw_lines(console: Console, lines: Iterable[RequestLine]) -> None:
             _say(console, words, "dim", indent=4)
 
 
-def draw_request(console: Console, view: RequestView, place: Place) -> None:
+def draw_request(console: Console, view: RequestView, place: RequestPlace) -> None:
     _say(console, f"{place.line.kind} {view.record.id}", "bold")
     if view.record.simulated:
         console.print(SIMULATED, style="yellow")
@@ -93,7 +93,7 @@ def draw_request(console: Console, view: RequestView, place: Place) -> None:
             _say(console, f"{name:<{width}}  {value}", indent=2)
 
 
-def _draw_advice(console: Console, advice: list[Advice]) -> None:
+def _draw_advice(console: Console, advice: list[Suggestion]) -> None:
     if advice:
         console.print("\nWhat to change", style="bold")
     for rank, each in enumerate(advice, 1):

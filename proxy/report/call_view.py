@@ -16,8 +16,8 @@ from proxy.model.record import Record
 from proxy.model.shadow import ShadowRecord
 from proxy.model.spend import Spend, cost_sentence, price_lists_text
 from proxy.model.stages import STAGES
-from proxy.report.request_view import Advice, AttemptView, attempts_of, what_it_did
-from proxy.report.turn_story import NOTICEABLE, STAGE_MEANINGS, Part, hedged, parts_of, story_of
+from proxy.report.request_view import AttemptView, Suggestion, attempts_of, what_it_did
+from proxy.report.turn_story import NOTICEABLE, STAGE_MEANINGS, SilencePart, hedged, parts_of, story_of
 from proxy.turns.grouping import Call
 from proxy.turns.request import Request
 from proxy.turns.turn import Accuracy, Duration, EndedBy, ToolRun, Turn
@@ -63,7 +63,7 @@ class TurnView(NamedTuple):
     dead_air: str  # empty where there is none to give
     figures: dict[str, str]  # dead air, and then those that differ from it
     story: list[str]  # sentences
-    parts: list[Part]
+    parts: list[SilencePart]
     requests: list[RequestLine]
 
     @property
@@ -75,9 +75,9 @@ class TurnView(NamedTuple):
         return zone.shown(self.turn.start)[11:]
 
     @property
-    def totals(self) -> list[tuple[Part, int]]:
+    def totals(self) -> list[tuple[SilencePart, int]]:
         """The first part with each label, and the ms of them all."""
-        first: dict[str, Part] = {}
+        first: dict[str, SilencePart] = {}
         took: dict[str, float] = {}
         for part in self.parts:
             first.setdefault(part.label, part)
@@ -85,7 +85,7 @@ class TurnView(NamedTuple):
         return [(part, round(took[label])) for label, part in first.items() if took[label] >= NOTICEABLE]
 
 
-class Conversation(NamedTuple):
+class ConversationView(NamedTuple):
     call: Call
     labels: dict[str, str]  # by the names that filters have
     is_simulated: bool
@@ -125,14 +125,14 @@ class CallView(NamedTuple):
     """All that is under one id."""
 
     id: str
-    conversations: list[Conversation]  # the earliest first
+    conversations: list[ConversationView]  # the earliest first
     remarks: list[str]
-    advice: list[Advice]
+    advice: list[Suggestion]
     terms: dict[str, str]  # the words that it uses, with their meanings
     stages: dict[Stage, str]  # likewise
 
 
-class Place(NamedTuple):
+class RequestPlace(NamedTuple):
     """Of a request in its call."""
 
     call_id: str
@@ -140,13 +140,13 @@ class Place(NamedTuple):
     line: RequestLine
 
 
-def place_of(record: Record, call: Call, shadows: Iterable[ShadowRecord] = ()) -> Place:
+def place_of(record: Record, call: Call, shadows: Iterable[ShadowRecord] = ()) -> RequestPlace:
     by_request = {shadow.shadow_of: shadow for shadow in shadows}
     for turn in call.turns:
         for request in turn.all_requests:
             if request.record.id == record.id:
-                return Place(call.id, turn_view(turn, by_request), _line(request, turn, by_request))
-    return Place(call.id, None, _line(Request(record), None, by_request))
+                return RequestPlace(call.id, turn_view(turn, by_request), _line(request, turn, by_request))
+    return RequestPlace(call.id, None, _line(Request(record), None, by_request))
 
 
 def call_view(calls: Sequence[Call], shadows: Iterable[ShadowRecord] = ()) -> CallView:
@@ -165,14 +165,14 @@ def call_view(calls: Sequence[Call], shadows: Iterable[ShadowRecord] = ()) -> Ca
     )
 
 
-def conversation_of(call: Call, shadows: Shadows) -> Conversation:
+def conversation_of(call: Call, shadows: Shadows) -> ConversationView:
     turns = [turn_view(turn, shadows) for turn in call.turns]
     bad = [view for view in turns if view.turn.verdict is Verdict.LATE or view.turn.is_slowest]
     in_turns = {line.request.record.id for view in turns for line in view.requests}
     began = call.turns[0].start if call.turns else call.records[0].time
     first = call.turns[0].labels if call.turns else call.records[0]
     labels = {"agent": first.agent, "model": first.target, "language": first.language, "release": first.release}
-    return Conversation(
+    return ConversationView(
         call=call,
         labels={name: value for name, value in labels.items() if value},
         is_simulated=first.simulated,
@@ -238,14 +238,14 @@ def _remarks(calls: Sequence[Call]) -> list[str]:
     return remarks
 
 
-def _advice(calls: Sequence[Call]) -> list[Advice]:
+def _advice(calls: Sequence[Call]) -> list[Suggestion]:
     if sum(len(call.records) for call in calls) > _MAX_DIAGNOSED:
         return []
     tally = Tally()
     for call in calls:
         tally.add_call(call)
     findings = summarise(tally).findings
-    return [Advice(each.code, each.title, each.evidence, each.cure) for each in findings if not each.minor]
+    return [Suggestion(each.code, each.title, each.evidence, each.cure) for each in findings if not each.minor]
 
 
 def _terms(turns: Sequence[TurnView]) -> dict[str, str]:

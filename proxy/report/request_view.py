@@ -56,7 +56,7 @@ class AttemptView(NamedTuple):
     words: str
 
 
-class Advice(NamedTuple):
+class Suggestion(NamedTuple):
     code: str
     title: str
     evidence: str
@@ -69,7 +69,7 @@ class RequestView(NamedTuple):
     check: str  # empty unless it failed
     moments: list[Moment]
     attempts: list[AttemptView]
-    advice: list[Advice]
+    advice: list[Suggestion]
     facts: dict[str, dict[str, str]]  # under their headings
 
 
@@ -80,7 +80,7 @@ def request_view(record: Record) -> RequestView:
         check=what_to_check(record) if record.failed else "",
         moments=_moments(record),
         attempts=attempts_of(record),
-        advice=[Advice(code, CAUSES[code].title, "", CAUSES[code].cure_for(record)) for code in record.findings],
+        advice=[Suggestion(code, CAUSES[code].title, "", CAUSES[code].cure_for(record)) for code in record.findings],
         facts={"Request": _known(_identity(record)), "Size and cost": _known(_sizes(record))},
     )
 

@@ -55,7 +55,7 @@ _WORTH_NAMING = 0.2  # of a silence
 NOTICEABLE, _QUICK_TOOL = 5, 100  # ms
 
 
-class Part(NamedTuple):
+class SilencePart(NamedTuple):
     """A piece of a silence. Its times are in ms from the turn's origin."""
 
     stage: Stage
@@ -66,7 +66,7 @@ class Part(NamedTuple):
     is_idle: bool = False  # its request was over, and no other was made
 
 
-class Silence(NamedTuple):
+class _ToldSilence(NamedTuple):
     start: float
     end: float
     length: Duration
@@ -117,11 +117,11 @@ def _what_the_caller_heard(turn: Turn) -> Iterator[str]:
             yield from _what_filled(turn, silence)
 
 
-def _silences(turn: Turn) -> Iterator[Silence]:
+def _silences(turn: Turn) -> Iterator[_ToldSilence]:
     for place, (start, end) in enumerate(turn.silences):
         ended_by = turn.ended_by if place == len(turn.silences) - 1 else EndedBy.AGENT
         length = Duration(round(end - start, 3), _accuracy(turn, place, ended_by))
-        yield Silence(start, end, length, turn.stall_after_ms if place else turn.budget_ms, ended_by)
+        yield _ToldSilence(start, end, length, turn.stall_after_ms if place else turn.budget_ms, ended_by)
 
 
 def _accuracy(turn: Turn, place: int, ended_by: EndedBy) -> Accuracy:
@@ -136,7 +136,7 @@ def _accuracy(turn: Turn, place: int, ended_by: EndedBy) -> Accuracy:
     return Accuracy.EXACT
 
 
-def _first_silence(turn: Turn, silence: Silence, *, goes_on: bool) -> str:
+def _first_silence(turn: Turn, silence: _ToldSilence, *, goes_on: bool) -> str:
     """Without timings it claims nothing of what was heard, since the agent may have spoken by itself."""
     length, is_timed = hedged(silence.length), turn.basis is Basis.VOICE
     if silence.ended_by is EndedBy.NOT_SEEN and not silence.is_over_its_limit:  # so short a time would only mislead
@@ -151,7 +151,7 @@ def _first_silence(turn: Turn, silence: Silence, *, goes_on: bool) -> str:
     return f"The agent first spoke after {length}." if goes_on else f"The caller waited {length} to hear the agent."
 
 
-def _what_filled(turn: Turn, silence: Silence) -> Iterator[str]:
+def _what_filled(turn: Turn, silence: _ToldSilence) -> Iterator[str]:
     totals: defaultdict[str, float] = defaultdict(float)
     for part in parts_of(turn):
         if silence.start <= part.start < silence.end:
@@ -172,15 +172,15 @@ def _and(items: list[str]) -> str:
     return items[0] if len(items) == 1 else f"{', '.join(items[:-1])}, and {items[-1]}"
 
 
-def parts_of(turn: Turn) -> list[Part]:
+def parts_of(turn: Turn) -> list[SilencePart]:
     """Its spans, with words. They cover its silences."""
     return [part for span in turn.spans for part in _parts(span, turn)]
 
 
-def _parts(span: Span, turn: Turn) -> list[Part]:
+def _parts(span: Span, turn: Turn) -> list[SilencePart]:
     """A stage may run on until the turn ends, but once the last request is over, nothing is being waited for."""
     name = span.name if span.stage in _NAMED_STAGES else ""
-    whole = Part(span.stage, f"{span.stage.label} {name}".strip(), _meaning(span, turn), span.start, span.end)
+    whole = SilencePart(span.stage, f"{span.stage.label} {name}".strip(), _meaning(span, turn), span.start, span.end)
     is_in_a_lost_silence = turn.is_slowest and turn.ended_by is not EndedBy.AGENT and span.start >= turn.silences[-1][0]
     if span.stage is Stage.MODEL and span.request:
         request = span.request
@@ -197,7 +197,7 @@ def _parts(span: Span, turn: Turn) -> list[Part]:
         label, meaning = "after the reply", "after the model had finished its reply"
     else:
         label, meaning = "after giving up", "after the request was given up"
-    idle = Part(span.stage, label, meaning, over_at, span.end, is_idle=True)
+    idle = SilencePart(span.stage, label, meaning, over_at, span.end, is_idle=True)
     return [whole._replace(end=over_at), idle] if over_at > span.start else [idle]
 
 

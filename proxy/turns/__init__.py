@@ -8,6 +8,9 @@
     verdict           was it on time?
     spans             what was running during each silence?
     judge             one frozen `Turn`, which everything else only reads
+    hindsight         the fields of each record that follow from its turn
+    live, auditor     the same as calls go on, and when a turn has settled
+    filter            choosing among judged turns
 
 Stronger evidence always overrules weaker: the agent's timings, then what happened on the wire, then the shape of the
 prompts. docs/internals/rules.md gives the rules in words.

@@ -23,10 +23,10 @@ FORGET_AFTER = 1_800_000  # ms
 _KEY = 2 * TOKEN
 _LOOK_BACK = 8  # tokens
 _NEW_AT_MOST = 4  # tokens: a reply, the caller's words, and retrieved text
-_TWINS = 64  # calls with the same last tokens to choose among
+_MAX_CANDIDATES = 64  # calls with the same last tokens to choose among
 _KEPT = 6  # entries of each kind per call
 _TELLING = 3  # a dialogue of so many parts is unlikely to be another call's too
-_MAX_VOICES = 2000
+_MAX_PROMPT_KINDS = 2000
 _SEEN_ALONE = 3
 _SLACK = 50  # ms by which two replicas' clocks, or an agent and a slow close, may disagree
 
@@ -43,7 +43,9 @@ class _Awaits(Enum):
     REWORDING = auto()  # by other last words
 
 
-class _Voice(Struct, frozen=True, gc=False):
+class _PromptKind(Struct, frozen=True, gc=False):
+    """Enough to tell an agent's spoken prompt from its classifier's, in any call."""
+
     agent: str
     system_bytes: int | None  # and not its hash, which a clock in the prompt would change each time
     has_tools: bool
@@ -55,7 +57,7 @@ class _Entry(Struct, gc=False, eq=False):
     parts: str
     length: int
     reply: str
-    voice: _Voice
+    prompt: _PromptKind
     start: float
     end: float
     awaits: _Awaits | None  # None once a later request has taken it up
@@ -73,8 +75,8 @@ class CallFinder:
         self._calls: OrderedDict[str, _Filed] = OrderedDict()  # the longest silent first
         self._by_name: dict[str, str] = {}
         self._by_tokens: dict[str, list[_Entry]] = {}
-        self._answered: Counter[Hashable] = Counter()  # requests, by voice
-        self._talkers: set[Hashable] = set()  # the agents, and the voices, whose replies have been seen in a history
+        self._answered: Counter[Hashable] = Counter()  # requests, by kind of prompt
+        self._heard: set[Hashable] = set()  # the agents and kinds of prompt whose replies have been seen in a history
 
     def call_of(self, request: Request) -> str:
         """Requests should come roughly in the order in which they began."""
@@ -85,49 +87,49 @@ class CallFinder:
         if not call_id and dialogue and not dialogue.continues:
             call_id, taken_up = self._by_history(request, dialogue)
             call_id = call_id or self._by_last_exchange(dialogue)
-        self._note_voice(request, talks=bool(names) or (dialogue is None and (record.turn or 0) > 1))
+        self._note_prompt(request, is_heard=bool(names) or (dialogue is None and (record.turn or 0) > 1))
         if not call_id:  # one replica's guess stands, unless it names a call that this request has not been found in
             is_taken = dialogue and not names and record.call_id in self._calls
             call_id = record.call_id if record.call_id and not is_taken else call_named_after(record.id)
-        self._file(
-            call_id,
-            request,
-            [*names, *_names_for_later(dialogue)] if dialogue else names,
-            taken_up=taken_up and not self._is_unheard(_voice(record)),  # the spoken request is still to find its call
-        )
-        while (
-            len(self._calls) > self._max_calls
-            or request.start - next(iter(self._calls.values())).last_seen > FORGET_AFTER
-        ):
+        if dialogue:
+            names += _names_for_later(dialogue)
+        if taken_up and self._is_unheard(_prompt_kind(record)):  # the spoken request is still to find its call
+            taken_up = False
+        self._file(call_id, request, names, taken_up=taken_up)
+        while len(self._calls) > self._max_calls or request.start - self._oldest.last_seen > FORGET_AFTER:
             self._forget_the_oldest()
         return call_id
 
     def note_named_calls(self) -> None:
         """An agent that names its calls may send a helper's requests with no labels at all."""
-        self._talkers.add("default")
+        self._heard.add("default")
 
     def is_lone(self, requests: Sequence[Request]) -> bool:
         """Whether these make no call at all: their prompt's replies are in no history, where the agent's others are."""
-        return all(each.record.spoken is None and self._is_unheard(_voice(each.record)) for each in requests)
+        return all(each.record.spoken is None and self._is_unheard(_prompt_kind(each.record)) for each in requests)
 
-    def _is_unheard(self, voice: _Voice) -> bool:
+    @property
+    def _oldest(self) -> _Filed:
+        return next(iter(self._calls.values()))
+
+    def _is_unheard(self, prompt: _PromptKind) -> bool:
         return (
-            not voice.has_tools
-            and voice.agent in self._talkers
-            and voice not in self._talkers
-            and self._answered[voice] >= _SEEN_ALONE
+            not prompt.has_tools
+            and prompt.agent in self._heard
+            and prompt not in self._heard
+            and self._answered[prompt] >= _SEEN_ALONE
         )
 
-    def _note_voice(self, request: Request, *, talks: bool) -> None:
-        voice = _voice(request.record)
-        if request.ok and (len(self._answered) < _MAX_VOICES or voice in self._answered):
-            self._answered[voice] += 1
-        if talks:
-            self._note_talker(voice)
+    def _note_prompt(self, request: Request, *, is_heard: bool) -> None:
+        prompt = _prompt_kind(request.record)
+        if request.ok and (len(self._answered) < _MAX_PROMPT_KINDS or prompt in self._answered):
+            self._answered[prompt] += 1
+        if is_heard:
+            self._note_heard(prompt)
 
-    def _note_talker(self, voice: _Voice) -> None:
-        if len(self._talkers) < 2 * _MAX_VOICES or voice in self._answered:
-            self._talkers |= {voice, voice.agent}
+    def _note_heard(self, prompt: _PromptKind) -> None:
+        if len(self._heard) < 2 * _MAX_PROMPT_KINDS or prompt in self._answered:
+            self._heard |= {prompt, prompt.agent}
 
     def _by_history(self, request: Request, dialogue: Dialogue) -> tuple[str | None, bool]:
         """The call, and whether this request is what it was waiting for."""
@@ -137,23 +139,25 @@ class CallFinder:
             out_of_sight = not history and dialogue.length * TOKEN > len(parts)
             if out_of_sight or ((reworded or alike) and added.count(CALLER) > 1):  # further back, all calls look alike
                 break
-            twins = self._by_tokens.get(dialogue.key + history[-_KEY:])
-            if not twins:
+            candidates = self._by_tokens.get(dialogue.key + history[-_KEY:])
+            if not candidates:
                 continue
-            agreeing = [entry for entry in islice(reversed(twins), _TWINS) if overlap(history, entry.parts)]
+            latest = islice(reversed(candidates), _MAX_CANDIDATES)
+            agreeing = [entry for entry in latest if overlap(history, entry.parts)]
             if len(agreeing) > 1:
                 agreeing.sort(key=partial(_closeness, history, added), reverse=True)
             for entry in agreeing:
                 heard = added.startswith(entry.reply or BY_THE_MODEL)
-                if not heard and self._is_unheard(entry.voice):
+                if not heard and self._is_unheard(entry.prompt):
                     continue  # a classifier was shown this history, and has no call to offer
                 if not _leads_to(entry, request, added):
-                    alike = alike or (entry if entry.length >= _TELLING or _was_cut_off(entry, added) else None)
+                    if not alike and (entry.length >= _TELLING or _was_cut_off(entry, added)):
+                        alike = entry
                 elif entry.awaits is _Awaits.REWORDING:
                     reworded = reworded or entry
                 else:
                     if heard:
-                        self._note_talker(entry.voice)
+                        self._note_heard(entry.prompt)
                     return entry.call_id, True
         if reworded:
             return reworded.call_id, True
@@ -200,14 +204,14 @@ class CallFinder:
 
     def _drop_entries(self, entries: list[_Entry]) -> None:
         for entry in entries:
-            twins = self._by_tokens[entry.key]
-            twins.remove(entry)
-            if not twins:
+            candidates = self._by_tokens[entry.key]
+            candidates.remove(entry)
+            if not candidates:
                 del self._by_tokens[entry.key]
 
 
-def _voice(record: Record) -> _Voice:
-    return _Voice(record.agent, record.system_bytes, bool(record.tools))
+def _prompt_kind(record: Record) -> _PromptKind:
+    return _PromptKind(record.agent, record.system_bytes, bool(record.tools))
 
 
 def _names_for_later(dialogue: Dialogue) -> list[str]:
@@ -235,17 +239,17 @@ def _entries(call_id: str, request: Request) -> Iterator[_Entry]:
     if dialogue is None:
         return
     parts, length, reply = dialogue.parts, dialogue.length, dialogue.reply
-    voice = _voice(request.record)
+    prompt = _prompt_kind(request.record)
     times, awaits = (request.start, request.end), _Awaits.REPLY if request.ok else _Awaits.RETRY
     if dialogue.continues:  # on a new socket, the agent will send the whole history again
         if parts and reply:
             parts += reply
-            yield _Entry(call_id, dialogue.key + parts[-_KEY:], parts, length + 1, "", voice, *times, _Awaits.RETRY)
+            yield _Entry(call_id, dialogue.key + parts[-_KEY:], parts, length + 1, "", prompt, *times, _Awaits.RETRY)
         return
-    yield _Entry(call_id, dialogue.key + parts[-_KEY:], parts, length, reply, voice, *times, awaits)
+    yield _Entry(call_id, dialogue.key + parts[-_KEY:], parts, length, reply, prompt, *times, awaits)
     stem = parts[:-TOKEN]
     if parts[-TOKEN:].startswith(CALLER) and CALLER in stem:  # a greeting alone is every call's stem
-        yield _Entry(call_id, dialogue.key + stem[-_KEY:], stem, length - 1, "", voice, *times, _Awaits.REWORDING)
+        yield _Entry(call_id, dialogue.key + stem[-_KEY:], stem, length - 1, "", prompt, *times, _Awaits.REWORDING)
 
 
 def _leads_to(entry: _Entry, request: Request, added: str) -> bool:

@@ -16,27 +16,27 @@ from proxy.turns.request import Request
 _MOST_DROPPED = 3  # parts, from the end of a history
 
 
-class Change(Struct, frozen=True, gc=False):
+class HistoryChange(Struct, frozen=True, gc=False):
     added: str  # the tokens that follow what the two share
     lost_reply: bool = False  # what came before the earlier one's reply is kept, and the reply is not
     reworded: bool = False  # the earlier one's last words are gone
     shares_history: bool = True  # false when nothing shows that they are of one dialogue
 
 
-def change_between(earlier: Request, later: Request, *, trust_numbers: bool = True) -> Change:
+def change_between(earlier: Request, later: Request, *, trust_numbers: bool = True) -> HistoryChange:
     before, after = earlier.record.dialogue, later.record.dialogue
     if before is None or after is None:
         return _by_sizes(earlier, later, trust_numbers)
     if before.key != after.key:
         return _by_shape(earlier, later, before, after)
     if after.continues and after.continues != before.continues:
-        return Change(after.parts, shares_history=after.continues == before.response)
+        return HistoryChange(after.parts, shares_history=after.continues == before.response)
     if after.continues and after.continues == before.response and (earlier.ok or after.parts != before.parts):
-        return Change(after.parts)  # the provider's conversation keeps even what was cut short
+        return HistoryChange(after.parts)  # the provider's conversation keeps even what was cut short
     if before.continues and not after.continues and before.parts:  # the whole history again, as on a new socket
         _, found, added = after.parts.rpartition(before.parts + before.reply)
         if found:
-            return Change(before.reply + added)
+            return HistoryChange(before.reply + added)
     if (
         after.parts == before.parts
         and before.reply
@@ -44,7 +44,7 @@ def change_between(earlier: Request, later: Request, *, trust_numbers: bool = Tr
         and earlier.ok
         and later.start > earlier.end + (earlier.record.speech_ms or 0)
     ):
-        return Change(after.parts[-2 * TOKEN :])  # the same exchange again, with as much trimmed from the start
+        return HistoryChange(after.parts[-2 * TOKEN :])  # the same exchange again, with as much trimmed from the start
     return _aligned(before, after) or _by_reply(before, after) or _by_tail(after)
 
 
@@ -59,7 +59,7 @@ def numbered_by_one_replica(requests: Sequence[Request]) -> bool:
     return True
 
 
-def _aligned(before: Dialogue, after: Dialogue) -> Change | None:
+def _aligned(before: Dialogue, after: Dialogue) -> HistoryChange | None:
     for dropped in range(min(_MOST_DROPPED, len(before.parts) // TOKEN) + 1):
         cut = len(before.parts) - dropped * TOKEN
         kept, gone = before.parts[:cut], before.parts[cut:]
@@ -67,13 +67,13 @@ def _aligned(before: Dialogue, after: Dialogue) -> Change | None:
             continue
         added = after.parts[end:]
         if not dropped:
-            return Change(added, not added.startswith(BY_THE_MODEL))
+            return HistoryChange(added, not added.startswith(BY_THE_MODEL))
         if (moved := _end_of_moved(gone, added)) is not None:
-            return Change(added[moved:], not added[moved:].startswith(BY_THE_MODEL))
+            return HistoryChange(added[moved:], not added[moved:].startswith(BY_THE_MODEL))
         if before.reply and (reply := added.find(before.reply[:OPENING])) >= 0:
-            return Change(added[reply:])
+            return HistoryChange(added[reply:])
         if kept or after.length >= before.length:  # else it was reset
-            return Change(added, not added.startswith(BY_THE_MODEL), True, bool(kept))
+            return HistoryChange(added, not added.startswith(BY_THE_MODEL), True, bool(kept))
     return None
 
 
@@ -85,10 +85,10 @@ def _end_of_moved(gone: str, added: str) -> int | None:
     return None
 
 
-def _by_reply(before: Dialogue, after: Dialogue) -> Change | None:
+def _by_reply(before: Dialogue, after: Dialogue) -> HistoryChange | None:
     """However the rest has changed, a history that holds the earlier one's whole reply goes on from there."""
     at = after.parts.rfind(before.reply) if len(before.reply) == TOKEN else -1
-    return Change(after.parts[at:]) if at >= 0 else None
+    return HistoryChange(after.parts[at:]) if at >= 0 else None
 
 
 def _end_within(dialogue: Dialogue, kept: str, length: int) -> int | None:
@@ -108,20 +108,20 @@ def overlap(one: str, other: str) -> bool:
     return one.endswith(other) or other.endswith(one)
 
 
-def _by_tail(after: Dialogue) -> Change:
+def _by_tail(after: Dialogue) -> HistoryChange:
     """Only its last part is sure to be new."""
-    return Change(after.parts[-TOKEN:], shares_history=False)
+    return HistoryChange(after.parts[-TOKEN:], shares_history=False)
 
 
-def _by_shape(earlier: Request, later: Request, before: Dialogue, after: Dialogue) -> Change:
+def _by_shape(earlier: Request, later: Request, before: Dialogue, after: Dialogue) -> HistoryChange:
     """For hashes under different secrets, as after a hand-off or a fallback to another provider."""
     grown = after.length - before.length
     if not grown and (not earlier.ok or later.start < earlier.end):
-        return Change("", lost_reply=True)
-    return Change(after.parts[-grown * TOKEN :]) if grown > 0 and not after.continues else _by_tail(after)
+        return HistoryChange("", lost_reply=True)
+    return HistoryChange(after.parts[-grown * TOKEN :]) if grown > 0 and not after.continues else _by_tail(after)
 
 
-def _by_sizes(earlier: Request, later: Request, trust_numbers: bool) -> Change:
+def _by_sizes(earlier: Request, later: Request, trust_numbers: bool) -> HistoryChange:
     """For records with no dialogue: those of the first release, and those that were not audited."""
     before, after = earlier.record, later.record
     audited = before.history_bytes is not None and after.history_bytes is not None
@@ -130,13 +130,13 @@ def _by_sizes(earlier: Request, later: Request, trust_numbers: bool) -> Change:
     else:  # Realtime's requests are all alike, and its interruptions are no failures
         same = earlier.record.failed and (before.request_bytes == after.request_bytes or not before.stream)
     if same and not earlier.ok:
-        return Change("", lost_reply=True)
+        return HistoryChange("", lost_reply=True)
     numbered = audited and trust_numbers and before.turn is not None and after.turn is not None
     if earlier.awaits_tool and (not numbered or before.turn == after.turn):
-        return Change(_unknown(TOOL_CALL, RESULT))
+        return HistoryChange(_unknown(TOOL_CALL, RESULT))
     if numbered and before.turn == after.turn and earlier.ok and earlier.phrase:  # a re-prompt, or a late result
-        return Change(_unknown(AGENT))
-    return Change(_unknown(AGENT, CALLER) if earlier.phrase else _unknown(CALLER))
+        return HistoryChange(_unknown(AGENT))
+    return HistoryChange(_unknown(AGENT, CALLER) if earlier.phrase else _unknown(CALLER))
 
 
 def _unknown(*kinds: str) -> str:

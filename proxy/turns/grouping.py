@@ -25,7 +25,7 @@ from proxy.turns.turn import Turn
 
 Key = TypeVar("Key", bound=Hashable)
 
-_SHELVES = 128  # calls are spread over them, and one is unpacked at a time
+_PARTITIONS = 128  # calls are spread over them, and one is unpacked at a time
 _PER_BLOCK = 64
 _MAX_CALLS_AT_ONCE = 20_000
 
@@ -69,7 +69,7 @@ _TIMINGS = msgspec.json.Decoder(TurnTiming)
 _BLOCK = msgspec.msgpack.Decoder(list[_Unpacked])
 
 
-class _Shelves(Generic[Key]):
+class _Partitions(Generic[Key]):
     def __init__(self) -> None:
         self._loose: defaultdict[Key, list[Record]] = defaultdict(list)
         # One buffer for each, since many small blocks would leave gaps that nothing else could use.
@@ -86,12 +86,12 @@ class _Shelves(Generic[Key]):
         self._loose_count += 1
         if len(loose) == _PER_BLOCK:
             self._pack(key)
-        elif self._loose_count > 2 * _SHELVES * _PER_BLOCK:
+        elif self._loose_count > 2 * _PARTITIONS * _PER_BLOCK:
             for each in list(self._loose):
                 self._pack(each)
 
-    def empty(self) -> Iterator[list[Record]]:
-        """One shelf at a time, in the order of their keys."""
+    def drain(self) -> Iterator[list[Record]]:
+        """One partition at a time, in the order of their keys."""
         for key in sorted({*self._loose, *self._packed}, key=str):
             yield [*self._unpack(key), *self._loose.pop(key, ())]
 
@@ -110,23 +110,23 @@ class _Shelves(Generic[Key]):
 def calls_of(entries: Iterable[Record | TurnTiming]) -> Iterator[Call]:
     """A call of which there are only timings has no records."""
     timings: defaultdict[str, bytearray] = defaultdict(bytearray)  # by call, as JSON lines
-    by_call, by_minute, finder = _Shelves[int](), _Shelves[str](), CallFinder(_MAX_CALLS_AT_ONCE)
+    by_call, by_minute, finder = _Partitions[int](), _Partitions[str](), CallFinder(_MAX_CALLS_AT_ONCE)
     for record in entries:
         if isinstance(record, TurnTiming):
             timings[record.call_id] += msgspec.json.encode(record) + b"\n"
         elif is_named(record):
-            by_call.put(_shelf_of(record), record)
+            by_call.put(_partition_of(record), record)
         else:
             by_minute.put(record.time[:16], record)
     if by_call:
         finder.note_named_calls()
-    for records in by_minute.empty():
+    for records in by_minute.drain():
         for request in sorted(map(Request, records), key=in_start_order):
             record, call_id = request.record, finder.call_of(request)
             if call_id != record.call_id:
                 record = replace(record, call_id=call_id, call_inferred=not record.socket_id)
-            by_call.put(_shelf_of(record), record)
-    for records in by_call.empty():
+            by_call.put(_partition_of(record), record)
+    for records in by_call.drain():
         calls: defaultdict[str, list[Request]] = defaultdict(list)
         for record in msgspec.convert(records, list[Record], from_attributes=True):
             calls[record.call_id or ""].append(Request(record))
@@ -160,5 +160,5 @@ def _unmatched(timings: list[TurnTiming], turns: list[Turn]) -> list[TurnTiming]
     return list({timing.id: timing for timing in timings if timing.id not in used}.values())
 
 
-def _shelf_of(record: Record) -> int:
-    return zlib.crc32((record.call_id or "").encode()) % _SHELVES
+def _partition_of(record: Record) -> int:
+    return zlib.crc32((record.call_id or "").encode()) % _PARTITIONS

@@ -1,7 +1,7 @@
 """From one call's records and timings to its frozen turns. Every output reads these, and so they all agree."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from math import inf
 
 from proxy.model.dialogue import RESULT
@@ -31,7 +31,10 @@ def turns_of(requests: Sequence[Request], timings: Iterable[TurnTiming] = ()) ->
         roles.fillers.extend(fillers)
         timed = [window for window in windows if window.origin < until]
         windows = windows[len(timed) :]
-        conversations += [cut(steps, timed)] if steps else [cut([], each) for each in _timed_conversations(timed)]
+        if steps:
+            conversations.append(cut(steps, timed))
+        else:
+            conversations += [cut([], each) for each in _timed_conversations(timed)]
     conversations = [conversation for conversation in conversations if conversation]
     if conversations and (roles.fillers or roles.sides):
         place_beside([events for conversation in conversations for events in conversation], roles)
@@ -65,8 +68,7 @@ def _numbered(conversation: Sequence[Events], place: int) -> Iterator[Turn]:
     """A false start, which the caller spoke through, is no turn: its request becomes a side request of the next."""
     record = next((events.steps[0].request.record for events in conversation if events.steps), None)
     number = None
-    for events, following in pairwise([*conversation, None]):
-        assert events
+    for events, following in zip_longest(conversation, conversation[1:]):
         record = events.steps[0].request.record if events.steps else record
         if number is None:
             own_number = _first_number(events)
@@ -137,7 +139,7 @@ def judge(events: Events, conversation: int, number: int, record: Record | None)
         verdict=verdict,
         why=why,
         not_known=not_known,
-        cut_offs=events.cut_offs + was_cut_off(events, hearing) if timings else 0,
+        cut_offs=_cut_offs(events, hearing),
         dead_air=_dead_air(events, hearing, silences, verdict),
         wait=wait,
         voice_to_voice=_voice_to_voice(hearing, silences) if timings and events.opener is Opener.CALLER else None,
@@ -201,7 +203,10 @@ def _requests_of(events: Events) -> tuple[list[Request], list[Request]]:
     """Its own, and its side requests. Losing copies are among those, and so is a reply that another replaced."""
     requests, sides = list[Request](), list(events.sides)
     for step in events.steps:
-        (sides if step.thrown_away and step is not events.steps[-1] else requests).append(step.request)
+        if step.thrown_away and step is not events.steps[-1]:
+            sides.append(step.request)
+        else:
+            requests.append(step.request)
         sides += step.copies
     if events.fillers:
         requests = sorted(requests + events.fillers, key=in_start_order)
@@ -223,6 +228,12 @@ def _wait(events: Events, records: Hearing, hearing: Hearing, verdict: Verdict |
     if events.windows and was_played(last, hearing.speech):  # whatever the next history says
         return Duration(round(max(0, (last.phrase or hearing.speech[-1][0]) - records.origin), 3))
     return Duration(round(max(0, records.until - records.origin), 3), Accuracy.AT_LEAST)
+
+
+def _cut_offs(events: Events, hearing: Hearing) -> int:
+    if not events.windows:
+        return 0
+    return events.cut_offs + 1 if was_cut_off(events, hearing) else events.cut_offs
 
 
 def _ended_by(events: Events, hearing: Hearing) -> EndedBy:

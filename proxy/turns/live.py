@@ -121,7 +121,8 @@ class LiveCalls:
             call.timings = [timing for timing in call.timings if timing.origin >= oldest]
         if len(call.requests) > _MAX_REQUESTS:
             first = call.requests[0]
-            self._forced += self._take(call, bool(call.waiting and first in call.waiting[0].requests))
+            if call.waiting and first in call.waiting[0].requests:
+                self._forced += self._take(call, 1)
             call.requests.remove(first)
         if len(call.timings) == _MAX_TIMINGS and call.waiting and call.timings[0] in call.waiting[0].timings:
             self._forced += self._take(call, 1)
@@ -132,7 +133,9 @@ class LiveCalls:
     def _take(self, call: _Call, count: int) -> list[Turn]:
         turns, call.waiting = call.waiting[:count], call.waiting[count:]
         call.settled.update(each for turn in turns if turn.verdict or turn.not_known for each in turn.entry_ids)
-        return turns if call.named or not turns or not self._finder.is_lone(call.requests) else []
+        if turns and not call.named and self._finder.is_lone(call.requests):
+            return []
+        return turns
 
 
 def _is_of_this_replica(turn: Turn) -> bool:
@@ -143,7 +146,9 @@ def _is_of_this_replica(turn: Turn) -> bool:
 def _settled_by(call: _Call, known_until: float) -> int:
     """How many of the waiting turns have settled, if all that began before that time has been recorded."""
     timed = max((at for at, turn in enumerate(call.waiting, 1) if _is_timed_to_its_end(turn, known_until)), default=0)
-    last, known_until = call.waiting[-1].last, known_until - TIMINGS_WITHIN * bool(call.timings)
+    last = call.waiting[-1].last
+    if call.timings:
+        known_until -= TIMINGS_WITHIN
     if known_until > (last.end + AFTER_FAILURE if last and not last.ok else call.last_end + AFTER_QUIET):
         return len(call.waiting)
     if call.timings:  # the next ones are held back while the agent re-prompts, which looks like more turns until then

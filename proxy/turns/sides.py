@@ -32,17 +32,23 @@ def roles_of(requests: Sequence[Request]) -> Roles:
     """`requests` are in start order."""
     roles = Roles([], [], [], set())
     for request in requests:
-        (roles.dialogue if _may_be_spoken(request) else roles.sides).append(request)
+        if _may_be_spoken(request):
+            roles.dialogue.append(request)
+        else:
+            roles.sides.append(request)
     prompts = _prompts_of([request for request in roles.dialogue if request.record.system_bytes is not None])
     if len(set(prompts.values())) <= 1:
         return roles
-    cast = _Cast(prompts)
-    unspoken = {prompts[request] for at, request in enumerate(cast.requests) if cast.is_aside(at)}
-    for at, request in enumerate(cast.requests):
+    several = _SeveralPrompts(prompts)
+    unspoken = {prompts[request] for at, request in enumerate(several.requests) if several.is_aside(at)}
+    for at, request in enumerate(several.requests):
         if prompts[request] in unspoken:
             roles.sides.append(request)
-        elif not request.record.tools_called and (winner := cast.outdone_by(at)):
-            (roles.fillers if request.record.spoken else roles.sides).append(request)
+        elif not request.record.tools_called and (winner := several.outdone_by(at)):
+            if request.record.spoken:
+                roles.fillers.append(request)
+            else:
+                roles.sides.append(request)
             if not winner.record.spoken and winner.record.tools.keys() == request.record.tools.keys():
                 roles.rivals.add(request)
     apart = {*roles.fillers, *roles.sides}
@@ -71,7 +77,7 @@ def _prompts_of(requests: Sequence[Request]) -> dict[Request, Hashable]:
     return prompts
 
 
-class _Cast:
+class _SeveralPrompts:
     """The requests of a call that has several prompts."""
 
     def __init__(self, prompts: dict[Request, Hashable]) -> None:

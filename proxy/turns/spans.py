@@ -19,7 +19,7 @@ from proxy.turns.turn import Accuracy, Duration, Span, Stretch, ToolRun
 _Phase = tuple[Stage, float, str]  # a stage of one step, when it ended in ms from its request's start, and its name
 
 _ROUNDING = 0.001  # ms, by which a time since 1970 is inexact
-_SAYS_MOST = (Stage.AGENT_CODE, Stage.TOOL, Stage.MODEL)
+_MOST_SPECIFIC_FIRST = (Stage.AGENT_CODE, Stage.TOOL, Stage.MODEL)
 
 
 def lead_in(turn: Events) -> list[Span]:
@@ -133,8 +133,10 @@ def with_agents_stages(turn: Events, model: Sequence[Span], origin: float, silen
     agent = sorted(stages, key=lambda span: list(STAGES).index(span.stage))
     hiding = [span for span in agent if STAGES[span.stage].hides_the_model]
     synthesis = [span for span in agent if span.stage is Stage.SYNTHESIS]
-    work = [span for span in agent if span.stage in _SAYS_MOST]
-    work.sort(key=lambda span: (_SAYS_MOST.index(span.stage), span.end - span.start))  # and then the innermost
+    work = [span for span in agent if span.stage in _MOST_SPECIFIC_FIRST]
+    work.sort(
+        key=lambda span: (_MOST_SPECIFIC_FIRST.index(span.stage), span.end - span.start)
+    )  # and then the innermost
     model = [span for span in model if span.stage is not Stage.OTHER]
     errors = _from_each_error(turn, origin)
     voice_failed = any(span.stage is Stage.SYNTHESIS for span in errors)  # so the reply was meant to be heard

@@ -16,7 +16,7 @@ from enum import Enum, auto
 from itertools import pairwise
 
 from proxy.model.dialogue import AGENT, BY_THE_MODEL, CALLER, LATE_RESULT, OPENING, RESULT, TOKEN, TOOL_CALL
-from proxy.turns.change import Change, change_between, numbered_by_one_replica
+from proxy.turns.change import HistoryChange, change_between, numbered_by_one_replica
 from proxy.turns.request import Request
 
 RETRY_WITHIN = 60_000  # ms after a failure or a cancellation; the same request after that is a fresh start
@@ -38,7 +38,7 @@ class Step:
 
     request: Request  # the one that was used
     start: float  # of the earliest
-    change: Change  # since the step before
+    change: HistoryChange  # since the step before
     copies: list[Request] = field(default_factory=list)
     thrown_away: bool = False  # its words were never played, or its tool never run
     result: "Step | None" = None  # the first that holds its tools' final result
@@ -140,10 +140,10 @@ def _first_step(request: Request) -> Step:
         added = "".join(kind.ljust(TOKEN) for kind in (CALLER, TOOL_CALL, RESULT))
     else:
         added = "" if record.turn == 0 else CALLER.ljust(TOKEN)
-    return Step(request, request.start, Change(added))
+    return Step(request, request.start, HistoryChange(added))
 
 
-def _is_a_copy(step: Step, request: Request, change: Change) -> bool:
+def _is_a_copy(step: Step, request: Request, change: HistoryChange) -> bool:
     brings_news = CALLER in change.added or RESULT in change.added or LATE_RESULT in change.added
     ours, theirs = step.request.record.dialogue, request.record.dialogue
     if ours and theirs and ours.parts and (ours.length, ours.parts[-TOKEN:]) == (theirs.length, theirs.parts[-TOKEN:]):
@@ -155,12 +155,12 @@ def _choose_a_copy(step: Step, following: Request | None) -> None:
     """The one that the next history holds, or else the first to answer, or else the last to be given up."""
     history = following.record.dialogue.parts if following and following.record.dialogue else ""
 
-    def merit(request: Request) -> tuple[bool, bool, bool, float]:
+    def rank(request: Request) -> tuple[bool, bool, bool, float]:
         reply, answer = request.record.dialogue.reply if request.record.dialogue else "", request.record.first_answer_ms
         is_kept = bool(reply) and reply in history[-4 * TOKEN :]
         return is_kept, request.ok, answer is not None, request.end if answer is None else -request.start - answer
 
-    *step.copies, step.request = sorted([step.request, *step.copies], key=merit)
+    *step.copies, step.request = sorted([step.request, *step.copies], key=rank)
 
 
 def _was_thrown_away(request: Request, later: Sequence[Step]) -> bool:

@@ -158,10 +158,9 @@ class _Timeline:
             begun = bisect_right(origins, step.start + AT_ONCE)
             current = windows[begun - 1] if begun else None
             coming = windows[begun] if begun < len(windows) else None
+            before = None
             if current and step.start >= current.end:
-                current, before = None, current
-            else:
-                before = None
+                before, current = current, None
             is_free = current is None or step.start >= current.surely_lasts_until
             if coming and (within[coming] or (is_free and _speculates(steps[at : at + 8], coming, before))):
                 within[coming].append(step)
@@ -200,7 +199,7 @@ class _Timeline:
             if self.turns:
                 self.turns[-1].next_words = None
             self.turns.append(turn)
-        turn.windows[_MAX_WINDOWS - 1 :] = []
+        del turn.windows[_MAX_WINDOWS - 1 :]
         turn.windows.append(window)
         for step in steps:
             _take(turn, step)
@@ -208,8 +207,8 @@ class _Timeline:
     def _open(self, opener: Opener, steps: Sequence[Step]) -> Events:
         if self.turns and opener is Opener.CALLER and steps:
             self.turns[-1].next_words = steps[0]
-        self.turns.append(turn := Events(opener))
-        return turn
+        self.turns.append(Events(opener))
+        return self.turns[-1]
 
     def _own_opener(self, steps: Sequence[Step]) -> Opener:
         dialogue = steps[0].request.record.dialogue if steps else None

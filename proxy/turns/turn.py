@@ -91,7 +91,7 @@ def labels_of(record: Record | None, timing: TurnTiming | None) -> Labels:
     return replace(
         labels,
         model=labels.model or timing.model,
-        agent=timing.agent or "default" if labels.agent == "default" else labels.agent,
+        agent=(timing.agent or "default") if labels.agent == "default" else labels.agent,
         language=labels.language or timing.language,
         release=labels.release or timing.release,
     )

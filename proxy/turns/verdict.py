@@ -61,12 +61,14 @@ def _by_silences(
     last = events.steps[-1].request if events.steps else None
     if events.opener is Opener.AGENT:
         return None, Why.NOBODY_WAITING
-    if last.has_failed if last else _model_failed(events):
+    has_failed = last.has_failed if last else _model_failed(events)
+    if has_failed:
         return Verdict.FAILED, None
     if hearing.owed is Owed.TOOL and not hearing.saw_the_end:
         return Verdict.UNKNOWN, Why.NOTHING_FOLLOWED
     if not hearing.speech:
-        if last.chose_silence if last else _ended_the_call(events):
+        chose_silence = last.chose_silence if last else _ended_the_call(events)
+        if chose_silence:
             return None, Why.CHOSE_SILENCE
         if _waited(events, hearing) <= budget:
             return None, Why.SPOKE_ON

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from proxy.model.enums import FAILURES, Verdict
 from proxy.model.record import AttemptRecord, Record
-from proxy.report.call_view import Conversation, TurnView, conversation_of
+from proxy.report.call_view import ConversationView, TurnView, conversation_of
 from proxy.report.request_view import ms
 from proxy.turns.grouping import Call
 from proxy.web.charts import Axis, axis_for
@@ -14,7 +14,7 @@ from proxy.web.charts import Axis, axis_for
 _MAX_TURNS = 40  # of one call, in a file
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     kind: str  # its classes
     left: float  # in percent
     width: float
@@ -29,43 +29,43 @@ class Scale(NamedTuple):
         ends = (max(view.turn.budget_ms, view.turn.silences[-1][1]) for view in turns)
         return cls(axis_for(max(ends, default=0)))
 
-    def turn(self, view: TurnView) -> list[Piece]:
-        pieces = []
+    def turn(self, view: TurnView) -> list[Segment]:
+        segments = []
         for part in view.parts:
             title = f"{ms(part.end - part.start)} spent {part.meaning}"
-            pieces += self.piece("idle" if part.is_idle else part.stage, part.start, part.end, title)
+            segments += self.segment("idle" if part.is_idle else part.stage, part.start, part.end, title)
         for (_, start), (end, _) in pairwise(view.turn.silences):
-            pieces += self.piece("speech", start, end, "the agent was speaking")
-        return pieces
+            segments += self.segment("speech", start, end, "the agent was speaking")
+        return segments
 
-    def request(self, record: Record, start: float, *, is_side: bool) -> list[Piece]:
+    def request(self, record: Record, start: float, *, is_side: bool) -> list[Segment]:
         kind = "failed" if record.failed else "proxy" if is_side else "model"
         return self._trip(kind, start, record.first_answer_ms, record.duration_ms)
 
-    def attempt(self, attempt: AttemptRecord, record: Record, start: float) -> list[Piece]:
+    def attempt(self, attempt: AttemptRecord, record: Record, start: float) -> list[Segment]:
         kind = "failed" if attempt.outcome in FAILURES else "model" if attempt.used else "proxy"
         end = record.duration_ms if attempt.end_ms is None else attempt.end_ms
         return self._trip(kind, start, attempt.first_answer_ms, end, begins=attempt.start_ms)
 
-    def piece(self, kind: str, start: float, end: float, title: str = "") -> list[Piece]:
+    def segment(self, kind: str, start: float, end: float, title: str = "") -> list[Segment]:
         """Nothing, if it lies off the scale."""
         if end <= 0 or start >= self.axis.top:
             return []
         left, right = self.axis.percent(max(start, 0)), self.axis.percent(min(end, self.axis.top))
-        return [Piece(kind, left, round(right - left, 2), title)]
+        return [Segment(kind, left, round(right - left, 2), title)]
 
-    def _trip(self, kind: str, start: float, answer: float | None, end: float, begins: float = 0) -> list[Piece]:
+    def _trip(self, kind: str, start: float, answer: float | None, end: float, begins: float = 0) -> list[Segment]:
         """It is pale after its first answer. The other times are in ms from `start`."""
         if answer is None:
-            return self.piece(kind, start + begins, start + end)
-        waiting = self.piece(kind, start + begins, start + answer)
-        return waiting + self.piece(f"{kind} rest", start + answer, start + end)
+            return self.segment(kind, start + begins, start + end)
+        waiting = self.segment(kind, start + begins, start + answer)
+        return waiting + self.segment(f"{kind} rest", start + answer, start + end)
 
 
 class CallChart(NamedTuple):
     """For the report as a file, which has no page for each call."""
 
-    conversation: Conversation
+    conversation: ConversationView
     turns: list[TurnView]
     scale: Scale
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.formats import FORMATS
-from proxy.prompt.script import script_of
+from proxy.prompt.audit import script_of
 from proxy.turns.auditor import Auditor
 from tests.support.outside import shared
 from tests.support.records import facts

@@ -113,7 +113,7 @@ async def test_a_turn_with_no_verdict_goes_out_once(collector):
 
 
 def test_every_genai_name_is_in_the_conventions():
-    used = set(re.findall(r'"(gen_ai\.[\w.]+)"', (ROOT / "proxy/sinks/traces_attributes.py").read_text()))
+    used = set(re.findall(r'"(gen_ai\.[\w.]+)"', (ROOT / "proxy/sinks/trace_spans.py").read_text()))
     assert used and used <= {value for value in vars(gen_ai_attributes).values() if isinstance(value, str)}
 
 

@@ -15,7 +15,7 @@ from proxy.history.queries import Queries
 from proxy.model.facts import OpenRequest
 from proxy.model.record import Record
 from proxy.report.load import Loader
-from proxy.sinks.traces_tree import tree_of
+from proxy.sinks.trace_spans import tree_of
 from proxy.sinks.turn_metrics import TurnMetrics
 from proxy.turns.live import LiveCalls
 from proxy.turns.request import Request
