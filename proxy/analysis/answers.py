@@ -72,6 +72,7 @@ class Trend(Struct, frozen=True):
     direction: Direction
     now: Window | None = None
     before: Window | None = None
+    is_of_halves: bool = False  # no period was asked for, so the later half of the calls is set against the earlier
 
 
 class Place(Struct, frozen=True):
@@ -89,6 +90,7 @@ class Worst(Struct, frozen=True):
 class FirstChange(Struct, frozen=True):
     advice: Advice
     finding: Finding | None = None
+    optional: Finding | None = None  # where nothing is needed: what would still shorten the wait
 
 
 class Answers(Struct, frozen=True):
@@ -155,13 +157,19 @@ def worst_of(groups: Mapping[str, Mapping[str, Totals]]) -> Worst:
 def first_change(totals: Totals, findings: Sequence[Finding]) -> FirstChange:
     """The findings are ranked already."""
     causes = [finding for finding in findings if finding.kind is Kind.DELAY and not finding.minor]
-    if totals.turns and not totals.not_on_time:
-        causes = [finding for finding in causes if finding.code == "not_streamed"]  # its turns are not judged
-    if causes:
-        return FirstChange(Advice.CHANGE, causes[0])
-    if not totals.turns:
-        return FirstChange(Advice.NOT_KNOWN)
-    return FirstChange(Advice.NOTHING_NEEDED if waiting_in(totals) is Waiting.NO else Advice.NO_CAUSE_FOUND)
+    is_healthy = waiting_in(totals) is Waiting.NO
+    if needed := [finding for finding in causes if not is_healthy or _helps_healthy_traffic(finding)]:
+        return FirstChange(Advice.CHANGE, needed[0])
+    if is_healthy:
+        return FirstChange(Advice.NOTHING_NEEDED, optional=next(iter(causes), None))
+    return FirstChange(Advice.NO_CAUSE_FOUND if totals.turns else Advice.NOT_KNOWN)
+
+
+def _helps_healthy_traffic(finding: Finding) -> bool:
+    if finding.code == "not_streamed":  # its turns are not judged, so they may all be late
+        return True
+    gain = finding.on_time_after - (finding.on_time_now or 0) if finding.on_time_after else 0
+    return finding.lost_turns > 0 or gain >= _LEAST_CHANGE
 
 
 class _Misses(NamedTuple):

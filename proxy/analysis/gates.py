@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from proxy.analysis.cells import point
+from proxy.analysis.cells import NO_ANSWER, point
 from proxy.analysis.stats import ENOUGH_FOR_P95, Spread
 from proxy.analysis.summary import Group
 from proxy.analysis.turn_figures import TurnFigures
@@ -65,4 +65,5 @@ def _too_slow(figure: str, unit: str, spread: Spread, p50: float | None, p95: fl
             yield f"{spread.count} {unit} are too few for a p95 gate, which needs {ENOUGH_FOR_P95}"
         elif estimate.value > limit * 1000:
             shown = point(estimate)
-            yield f"{figure} {name} is {shown}{' ms' * (shown != 'failed')}; the limit is {limit * 1000:g} ms"
+            found = f"falls among the {unit} with no answer" if shown == NO_ANSWER else f"is {shown} ms"
+            yield f"{figure} {name} {found}; the limit is {limit * 1000:g} ms"

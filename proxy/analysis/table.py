@@ -198,6 +198,11 @@ class TurnTable:
         stages, services, tools = (rows[is_kept[rows["row"]]] for rows in (self.stages, self.services, self.tools))
         return TurnTable(self.turns[mask], self.calls, stages, services, tools, self.labels, self.names)
 
+    def only_turns(self, mask: Mask) -> "TurnTable":
+        """Quicker than `where`, since it leaves out their stages and tools."""
+        turns = self.turns if mask.all() else self.turns[mask]
+        return TurnTable(turns, self.calls, self.stages[:0], self.services[:0], self.tools[:0], self.labels, self.names)
+
     def has(self, *verdicts: Verdict) -> Mask:
         return np.isin(self["verdict"], [VERDICTS[verdict] for verdict in verdicts])
 

@@ -1,7 +1,7 @@
 """The time zone in which the reader sees times. What is stored, and `--json`, are always in UTC."""
 
 from contextvars import ContextVar
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, date, datetime, tzinfo
 
 ZONE: ContextVar[tzinfo] = ContextVar("zone", default=UTC)
 
@@ -17,6 +17,10 @@ def shown(time: str | float) -> str:
         return f"{moment.astimezone(ZONE.get()):%Y-%m-%d %H:%M:%S}"
     except OverflowError:  # the first or the last day of the calendar
         return f"{moment:%Y-%m-%d %H:%M:%S}"
+
+
+def day_of(time: str | float) -> date:
+    return date.fromisoformat(shown(time)[:10])
 
 
 def moment(time: str | float) -> str:

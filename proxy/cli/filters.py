@@ -20,7 +20,15 @@ from proxy.turns.filter import Filter
 
 Command = Callable[..., None]
 
-TIME = Parsed("TIME", lambda text: moment(text, datetime.now(UTC).replace(microsecond=0), ZONE.get()))
+
+def now() -> datetime:
+    """One moment for the whole command, so that `--since 7d` is exactly seven days long."""
+    context = click.get_current_context()
+    moment: datetime = context.meta.setdefault("now", datetime.now(UTC).replace(microsecond=0))
+    return moment
+
+
+TIME = Parsed("TIME", lambda text: moment(text, now(), ZONE.get()))
 _LABELS = {
     "agent": click.option("--agent", metavar="NAME", multiple=True, help="Only this agent's turns."),
     "model": click.option("--model", metavar="[UPSTREAM:]MODEL", multiple=True, help="Only turns that began on it."),
@@ -41,6 +49,16 @@ def _use_zone(context: click.Context, _: click.Parameter, zone: tzinfo | None) -
         context.call_on_close(partial(ZONE.reset, ZONE.set(zone)))
 
 
+timezone_option = click.option(
+    "--timezone",
+    type=Parsed("ZONE", _zone),
+    is_eager=True,
+    expose_value=False,
+    callback=_use_zone,
+    help="For times that are given and shown, such as Asia/Kolkata.  [default: UTC]",
+)
+
+
 def filter_options(*, without: str = "") -> Callable[[Command], Command]:
     """The command gets them as one `selection`. It keeps the flag of the label `without` for itself."""
     labels = {name: option for name, option in _LABELS.items() if name != without}
@@ -49,14 +67,7 @@ def filter_options(*, without: str = "") -> Callable[[Command], Command]:
         @with_options(
             click.option("--since", type=TIME, help="Only turns from then on, such as 2h, yesterday or 2026-03-14."),
             click.option("--until", type=TIME, help="Only turns before then."),
-            click.option(
-                "--timezone",
-                type=Parsed("ZONE", _zone),
-                is_eager=True,
-                expose_value=False,
-                callback=_use_zone,
-                help="For times that are given and shown, such as Asia/Kolkata.  [default: UTC]",
-            ),
+            timezone_option,
             *labels.values(),
             click.option("--turn", type=click.IntRange(1), metavar="N", help="Only each call's Nth turn."),
         )

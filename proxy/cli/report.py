@@ -3,12 +3,14 @@ from pathlib import Path
 from typing import Any
 
 import click
+from msgspec.structs import asdict
 
 from proxy.analysis.inventory import Inventory
-from proxy.analysis.summary import summarise, tally_of
-from proxy.analysis.tally import GROUPINGS
+from proxy.analysis.summary import summarise
+from proxy.analysis.tally import GROUPINGS, Tally
+from proxy.analysis.turn_totals import PeriodBefore, answers_for
 from proxy.app.memory import return_free_memory
-from proxy.cli.filters import filter_options, no_records
+from proxy.cli.filters import filter_options, no_records, now
 from proxy.cli.options import Parsed
 from proxy.cli.results import (
     DURATION,
@@ -27,11 +29,14 @@ from proxy.config import units
 from proxy.model.enums import Stage
 from proxy.model.stages import ALLOWANCES
 from proxy.problems import BadInput
+from proxy.report.answers import as_json
 from proxy.report.load import Loader
+from proxy.report.screen import draw_full_report, draw_screen
 from proxy.report.tables import only
-from proxy.report.terminal import draw_summary, new_console
+from proxy.report.terminal import new_console
 from proxy.turns.filter import FILTERED_LABELS, Filter
 from proxy.web.page import report_page
+from proxy.web.weekly import weekly_page
 
 
 def _allowance(text: str) -> tuple[Stage, float]:
@@ -44,6 +49,7 @@ def _allowance(text: str) -> tuple[Stage, float]:
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
 @click.option("--by", type=click.Choice(list(GROUPINGS)), default="model", show_default=True, help="How to group.")
+@click.option("--full", is_flag=True, help="Every cause and table, in the terminal and in --html.")
 @filter_options()
 @output_options
 @click.option("--min-on-time", type=SHARE, help="Exit 1 if fewer turns are on time in any group, such as 90%.")
@@ -60,6 +66,7 @@ def _allowance(text: str) -> tuple[Stage, float]:
 def report(
     paths: tuple[Path, ...],
     by: str,
+    full: bool,
     allowances: tuple[tuple[Stage, float], ...],
     selection: Filter,
     min_on_time: float | None,
@@ -68,7 +75,10 @@ def report(
     max_unanswered: float | None,
     **shared: Any,
 ) -> None:
-    """Say how long callers waited, why, and what to change.
+    """Say on one screen how long callers waited, where it is worst, and what to change.
+
+    With --since, it compares with the period of the same length before. With --html, it writes a summary that names
+    no call and could go to a client; add --full for the detailed page.
 
     Each PATH is a record file, a capture folder, a history file or URL, or - for standard input.
     """
@@ -82,20 +92,25 @@ def report(
         task = bar.add_task("Reading", total=loader.total_bytes or None)
         loader.advance = lambda size: bar.advance(task, size)
         records = inventory.noting(loader.records()) if selection else loader.records()
-        tally = tally_of(records, by, selection=selection)
+        tally, before = Tally(by, selection), PeriodBefore(selection, round(now().timestamp() * 1000))
+        loader.on_shadow = tally.add_shadow
+        tally.add_entries(records, each_call=before.add)
         return_free_memory()
         summary = summarise(tally, loader.skipped, dict(allowances))
     if not (tally.count or len(tally.table)):
         if inventory.requests:
             raise BadInput(f"no turn matches the filters. {only(summary.selection)} {inventory}")
         raise no_records(loader)
+    answers = answers_for(tally.table, summary, before)
     with even_if_unread():
         if output.as_json:
-            print_json(summary)
+            print_json(asdict(summary) | {"answers": as_json(answers)})
+        elif full:
+            draw_full_report(new_console(), summary, answers)
         else:
-            draw_summary(new_console(), summary)
+            draw_screen(new_console(), summary, answers)
     if output.html:
-        write_page(output.html, report_page(tally, summary))
+        write_page(output.html, report_page(tally, summary) if full else weekly_page(tally.table, summary, answers))
     gates = output.gates._replace(
         turn_p50=max_turn_p50, turn_p95=max_turn_p95, unanswered=max_unanswered, on_time=min_on_time
     )

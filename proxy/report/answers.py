@@ -19,11 +19,11 @@ from proxy.analysis.answers import (
     Worst,
     waiting_in,
 )
-from proxy.analysis.cells import duration, plural, whole_percent
+from proxy.analysis.cells import VERDICT_WORDS, duration, model_name, plural, whole_percent
 from proxy.analysis.diagnosis.findings import Finding
 from proxy.analysis.stats import ENOUGH_FOR_P95
+from proxy.analysis.turn_figures import time_of
 from proxy.model.enums import Verdict
-from proxy.model.timing import DIRECT
 from proxy.model.totals import BAD_SILENCE_MS, Totals
 from proxy.turns.filter import UNKNOWN
 
@@ -55,6 +55,47 @@ def in_words(answers: Answers) -> list[Said]:
     ]
 
 
+def as_json(answers: Answers) -> dict[str, object]:
+    """Each answer as a code, its figures, and its words."""
+    trend, finding = answers.trend, answers.first_change.finding
+    places = [
+        {"label": place.label, "name": place.name, "others_on_time": place.others_on_time} | _figures(place.totals)
+        for place in answers.worst.places
+    ]
+    parts: dict[str, dict[str, object]] = {
+        "waiting": {
+            "answer": answers.waiting,
+            **_figures(answers.totals),
+            "dead_air_p50_ms": answers.totals.dead_air_p50_ms,
+            "dead_air_p95_ms": answers.totals.dead_air_p95_ms,
+        },
+        "trend": {"answer": trend.direction, "now": _period(trend.now), "before": _period(trend.before)},
+        "worst": {"answer": answers.worst.standing, "places": places},
+        "first_change": {
+            "answer": answers.first_change.advice,
+            "code": finding.code if finding else None,
+            "on_time_after": finding.on_time_after if finding else None,
+        },
+    }
+    texts = (" ".join([said.answer, *said.details, said.note]).strip() for said in in_words(answers))
+    return {name: part | {"text": text} for (name, part), text in zip(parts.items(), texts, strict=True)}
+
+
+def _figures(totals: Totals) -> dict[str, object]:
+    return {
+        "turns": totals.turns,
+        "on_time": totals.on_time if totals.turns else None,
+        "calls": totals.calls,
+        "calls_with_bad_silence": totals.bad_calls,
+    }
+
+
+def _period(window: Window | None) -> dict[str, object] | None:
+    if window is None:
+        return None
+    return {"since": time_of(window.since), "until": time_of(window.until), **_figures(window.totals)}
+
+
 _WAITING = {
     Waiting.NO: ("No", Tone.GOOD),
     Waiting.SOMETIMES: ("Sometimes", Tone.WARNING),
@@ -69,14 +110,16 @@ def say_waiting(totals: Totals) -> Said:
     word, tone = _WAITING[waiting]
     if waiting is Waiting.NO and totals.turns < ENOUGH_FOR_P95:
         word = "Not so far"
+    elif waiting is Waiting.NO and not totals.with_timings:
+        word = "Not for the model"
     details = [verdicts_in_words(totals), dead_air_in_words(totals), bad_calls_in_words(totals)]
     answer = f"{word}: {whole_percent(totals.on_time)} of turns were on time."
     return Said(question, answer, tone, list(filter(None, details)), what_dead_air_is(totals))
 
 
 def verdicts_in_words(totals: Totals) -> str:
-    words = {Verdict.MET: "on time", Verdict.LATE: "late", Verdict.UNANSWERED: "unanswered", Verdict.FAILED: "failed"}
-    counts = [f"{count:,} {word}" for verdict, word in words.items() if (count := totals.verdicts.get(verdict))]
+    judged = [verdict for verdict in Verdict if verdict is not Verdict.UNKNOWN and totals.verdicts.get(verdict)]
+    counts = [f"{totals.verdicts[verdict]:,} {VERDICT_WORDS[verdict]}" for verdict in judged]
     text = f"{plural(totals.turns, 'turn')}: {', '.join(counts)}."
     if unknown := totals.verdicts.get(Verdict.UNKNOWN):
         text += f" Another {unknown:,} could not be judged."
@@ -142,14 +185,16 @@ def say_trend(trend: Trend) -> Said:
             f"Turns on time: {whole_percent(before.on_time)} before, {whole_percent(now.on_time)} now.",
             f"Calls with a bad silence: {bad_before} before, {bad_now} now.",
         ]
-    return Said(question, answer, tone, details, _periods(trend.now, trend.before))
+    return Said(question, answer, tone, details, _periods(trend.now, trend.before, trend.is_of_halves))
 
 
 def _times(window: Window) -> str:
     return zone.between(window.since, window.until)
 
 
-def _periods(now: Window, before: Window) -> str:
+def _periods(now: Window, before: Window, is_of_halves: bool) -> str:
+    if is_of_halves:
+        return f'"Now" is the later half of the calls, from {zone.moment(now.since)}. "Before" is the earlier half.'
     length = now.until - now.since
     if before.until - before.since == length and (round_length := length_in_words(length)):
         return f'"Now" is the {round_length} from {zone.moment(now.since)}, and "before" is the {round_length} before.'
@@ -190,7 +235,7 @@ def _behind(place: Place) -> str:
 
 def place_in_words(label: str, name: str) -> str:
     if label == "model":
-        name = name.removeprefix(f"{DIRECT}:")  # that is no upstream
+        name = model_name(name)
     return f"turns that name no {label}" if name == UNKNOWN else f"{label} {name}"
 
 
@@ -204,7 +249,8 @@ _ADVICE = {
 def say_first_change(change: FirstChange) -> Said:
     question, finding = "What should be changed first?", change.finding
     if not finding:
-        return Said(question, *_ADVICE[change.advice], [])
+        optional = [f'Replies could be quicker still: see "{change.optional.title}".'] if change.optional else []
+        return Said(question, *_ADVICE[change.advice], optional)
     details = [gain_of(finding), f"What to do: {finding.cure}"]
     return Said(question, f"{finding.title}.", Tone.WARNING, list(filter(None, details)))
 

@@ -1,12 +1,15 @@
-"""The findings as people read them: the causes of delay first, and those that cost next to nothing in one line."""
+"""The findings as people read them: the causes of delay that matter, and then what else was found."""
 
 from typing import NamedTuple
 
+from proxy.analysis.cells import duration, plural, whole_percent
 from proxy.analysis.diagnosis.cause import Kind
 from proxy.analysis.diagnosis.findings import Explained, Finding
 from proxy.analysis.summary import Summary
+from proxy.model.enums import Verdict
+from proxy.report.answers import gain_of
 
-_WORTH_NAMING = 0.05
+_WORTH_SAYING, _WORTH_NAMING = 0.01, 0.05  # unexplained shares of the silence beyond the budget
 
 
 class FindingList(NamedTuple):
@@ -17,63 +20,53 @@ class FindingList(NamedTuple):
 
 
 def causes_of(summary: Summary) -> FindingList:
+    """Minor causes are left to `--json`, unless they are minor only because their cost is not known."""
     delays = [finding for finding in summary.findings if finding.kind is Kind.DELAY]
-    major, minor = ([each for each in delays if each.minor is is_minor] for is_minor in (False, True))
-    notes = ["No cause stands out."] * (not major) + _what_is_left(summary.silence)
-    for words, is_unknown in (
-        ("These cost next to nothing", False),
-        ("Of unknown cost, in turns that were on time", True),
-    ):
-        if codes := [finding.code for finding in minor if finding.size_unknown is is_unknown]:
-            notes.append(f"{words}: {', '.join(codes)}.")
+    major = [finding for finding in delays if not finding.minor]
+    all_on_time = 0 < summary.turns.count == summary.turns.verdicts[Verdict.MET]
+    notes = _what_is_left(summary.silence)
+    if not major:
+        notes.insert(0, "Every turn was on time. Nothing needs changing." if all_on_time else "No cause stands out.")
+    notes += [
+        f'Also seen, in turns that were on time: "{finding.title}".'
+        for finding in delays
+        if finding.minor and finding.size_unknown
+    ]
     if sampled := summary.silence.sampled_requests:
-        notes.append(f"Causes and fits are from a sample of whole calls, with {sampled:,} requests.")
-    return FindingList("findings", "Why callers waited", major, " ".join(notes))
+        notes.append(f"The causes were worked out from a sample of whole calls, with {sampled:,} requests.")
+    title = "What could be quicker still" if all_on_time and major else "Why callers waited"
+    return FindingList("findings", title, major, " ".join(notes))
 
 
 def _what_is_left(silence: Explained) -> list[str]:
-    if not silence.over_budget_ms:
+    share = silence.over_budget_unexplained_ms / (silence.over_budget_ms or 1)
+    if share < _WORTH_SAYING:
         return []
-    share = silence.over_budget_unexplained_ms / silence.over_budget_ms
-    notes = [f"Unexplained: {share:.0%} of the silence beyond the budget."]
+    notes = [f"No cause was found for {whole_percent(share)} of the time by which turns were late."]
     if share >= _WORTH_NAMING and 2 * silence.unnamed_ms >= silence.over_budget_unexplained_ms:
         notes.append(
-            "Most of that is in the stage `other`, when no request or service was running. With the agent's timings, "
-            "wrap what your code does then in firstword_agent.stage(NAME) to name it."
+            "In most of that time, no request or service was running. To see what your own code does then, send the "
+            "agent's timings, and wrap the code in firstword_agent.stage(NAME)."
         )
     return notes
 
 
 def reach_of(finding: Finding) -> str:
     """The worst of it first."""
-    requests = f"{finding.requests:,} request{'s' * (finding.requests != 1)}"
     if finding.lost_turns:
-        return f"{finding.lost_turns:,} turn{'s' * (finding.lost_turns != 1)} failed or went unanswered"
-    if not (finding.estimated_saving_ms and finding.share):
-        return requests
-    share = f"{finding.share:.0%}" if finding.share >= 0.01 else "under 1%"
-    return f"{share} of the silence: about {finding.estimated_saving_ms:,.0f} ms on each of {requests}"
+        return f"{plural(finding.lost_turns, 'turn')} failed or went unanswered"
+    if not (finding.explained_ms and finding.share and finding.turns):
+        return f"in {plural(finding.turns, 'turn') if finding.turns else plural(finding.requests, 'request')}"
+    turns = "1 turn" if finding.turns == 1 else f"each of {finding.turns:,} turns"
+    each = duration(finding.explained_ms / finding.turns)
+    return f"about {each} in {turns}, which is {whole_percent(finding.share)} of all the silence"
 
 
-def forecast_of(finding: Finding) -> str:
-    """What its cure is worth."""
-    now, after = finding.on_time_now, finding.on_time_after
-    if finding.size_unknown:
-        return "What this would gain cannot be told from these records."
-    if now is None:
-        return ""
-    if after is None:
-        return "Those turns would be answered. How many would be on time is not known, since no turn here was answered."
-    if f"{after:.0%}" != f"{now:.0%}":
-        return f"Turns on time: {now:.0%} now, about {after:.0%} after this."
-    gain = "Those turns would be answered" if finding.lost_turns else "Callers would wait less"
-    return f"{gain}, and turns on time would stay at about {now:.0%}" + (
-        " with this cure alone." if now < 0.995 else "."
-    )
+forecast_of = gain_of
 
 
 def other_findings(summary: Summary) -> list[FindingList]:
-    titles = {Kind.MEANING: "Faults of meaning", Kind.MEASURING: "What could not be measured"}
+    titles = {Kind.MEANING: "Problems in prompts and replies", Kind.MEASURING: "What could not be measured"}
     lists = (
         FindingList(kind, title, [each for each in summary.findings if each.kind is kind])
         for kind, title in titles.items()

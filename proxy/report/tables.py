@@ -1,11 +1,13 @@
-"""A summary as tables."""
+"""A summary as tables: those of its turns, and then those of its requests, which are made here."""
 
 from collections.abc import Mapping
 
 from proxy.analysis import zone
 from proxy.analysis.cells import (
+    BRACKETS,
+    FAILURE_WORDS,
+    NONE,
     Table,
-    counted,
     listed,
     number,
     p50,
@@ -13,23 +15,24 @@ from proxy.analysis.cells import (
     percent,
     percent_range,
     percentiles,
+    plural,
     ranged,
     table,
 )
 from proxy.analysis.fits import Fit, LanguageGap
-from proxy.analysis.summary import Summary
+from proxy.analysis.summary import Group, Summary
 from proxy.model.text import printable
-from proxy.report.period_table import period_table
-from proxy.report.tool_table import tool_table
 from proxy.report.turn_tables import turn_tables
 
 SIMULATED = "Simulated traffic: these figures describe no real provider."
 
 
 def tables_of(summary: Summary) -> list[Table]:
-    of_requests = (_first_answer, _phases, _failures, _fits, _languages, _by_turn, _backups)
-    of_turns = (*turn_tables(summary), tool_table(summary.tools), period_table(summary.periods))
-    made = [*of_turns, *(make(summary) for make in of_requests if summary.overall.requests)]
+    return [each for each in turn_tables(summary) if each.rows] + request_tables(summary)
+
+
+def request_tables(summary: Summary) -> list[Table]:
+    made = (make(summary) for make in (_first_answer, _phases, _failures, _fits, _languages, _by_turn, _backups))
     return [each for each in made if each.rows]
 
 
@@ -39,25 +42,36 @@ def time_range(first: str, last: str) -> str:
 
 
 def only(selection: Mapping[str, object]) -> str:
-    chosen = ", ".join(f"{name} {value}" for name, value in selection.items())
+    chosen = ", ".join(f"{name} {_chosen(name, value)}" for name, value in selection.items())
     return printable(f"Selected: {chosen}.") if chosen else ""
+
+
+def _chosen(name: str, value: object) -> str:
+    if name in ("since", "until"):
+        return f"{zone.shown(str(value)).removesuffix(':00')} {zone.name()}"
+    return " or ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
 def extent(summary: Summary) -> str:
     """How much traffic it rests on."""
     requests, calls = summary.overall.requests, summary.turns.calls
     if calls and not requests:
-        return f"The agent's timings of {calls:,} call{'s' if calls != 1 else ''}"
-    return f"{requests:,} request{'s' if requests != 1 else ''}"
+        return f"The agent's timings of {plural(calls, 'call')}"
+    return plural(requests, "request")
 
 
 def headline(summary: Summary) -> str:
     when = time_range(summary.first_time, summary.last_time)
     text = f"{extent(summary)}, {when}. {only(summary.selection)}".rstrip()
-    return text + (f" Skipped: {listed(summary.skipped)}." if summary.skipped else "")
+    return f"{text} Skipped: {listed(summary.skipped)}." if summary.skipped else text
+
+
+def _with_requests(summary: Summary) -> list[Group]:
+    return [group for group in summary.groups if group.requests]
 
 
 def _first_answer(summary: Summary) -> Table:
+    budget = f" The budget for it is {number(summary.budget_ms)} ms." if summary.budget_ms else ""
     return table(
         "First answer, ms",
         (summary.by.title(), "Requests", "p50", "p95", "p99", "Max", "Within budget"),
@@ -68,15 +82,17 @@ def _first_answer(summary: Summary) -> Table:
                 *percentiles(group.first_answer_ms),
                 percent_range(group.within_budget),
             )
-            for group in summary.groups
+            for group in _with_requests(summary)
         ],
-        "From the agent's whole request to the first text, audio or tool call. Failures, and requests that were "
-        "given up after the budget, count as the slowest. Brackets hold 95% confidence intervals.",
+        f"The time from the agent's request to the model's first text, audio or tool call.{budget} Requests that "
+        f"failed, or that the agent gave up after the budget, count as the slowest. {BRACKETS}",
     )
 
 
 def _phases(summary: Summary) -> Table:
-    marks = ["chunk", "content", "phrase"] + ["audio"] * bool(summary.overall.first_audio_ms)
+    marks = ["chunk", "content", "phrase"]
+    if summary.overall.first_audio_ms:
+        marks.append("audio")
     return table(
         "The rest of a reply, ms",
         (summary.by.title(), *(f"First {mark}" for mark in marks), "Total p50", "Total p95", "Tokens a second"),
@@ -88,104 +104,106 @@ def _phases(summary: Summary) -> Table:
                 p95(group.duration_ms),
                 number(group.tokens_per_second.value if group.tokens_per_second else None),
             )
-            for group in summary.groups
+            for group in _with_requests(summary)
         ],
-        "Medians, from the agent's whole request. Total time and tokens a second are of replies that ended well.",
+        "Typical times (p50) from the agent's request. The first chunk is any data, the first content is any text, "
+        "and the first phrase is enough text to speak. Totals and speeds leave out failed and cancelled replies.",
     )
 
 
 def _failures(summary: Summary) -> Table:
     return table(
         "Failures",
-        (summary.by.title(), "Kinds", "Failed", "Stalls", "Cancelled"),
+        (summary.by.title(), "What went wrong", "Failed", "Long pauses", "Cancelled"),
         [
             (
                 group.name,
-                counted(group.failures),
+                ", ".join(f"{FAILURE_WORDS[kind]} ({count:,})" for kind, count in group.failures.items()) or NONE,
                 percent(group.failure_share),
                 number(group.stalls),
                 number(group.cancelled),
             )
-            for group in summary.groups
+            for group in _with_requests(summary)
         ],
-        "Cancelled requests are barge-ins, not failures. Those with no answer yet are in a percentile only if "
-        "their budget had passed.",
+        "Long pauses are replies that began and then fell silent for a time. A cancelled request is not a failure: "
+        "the agent dropped it, usually because the caller spoke again.",
         labels=2,
     )
 
 
 def formula(fit: Fit) -> str:
     if fit.ms_per_thousand is None:
-        return "no straight line can be told"
+        return "the prompts are too alike in size to say"
     slope = fit.ms_per_thousand.value
     return f"{number(fit.baseline_ms)} ms {'-' if slope < 0 else '+'} {number(abs(slope))} ms per 1,000 {fit.unit}"
 
 
 def _fits(summary: Summary) -> Table:
     return table(
-        "Baseline and prompt size",
-        ("Model", "Prompt", "First answer", "Slope", "Median size", "Requests"),
+        "How the size of the prompt slows the first answer",
+        ("Model", "Prompt", "First answer", "ms per 1,000", "Typical size", "Requests"),
         [
             (
                 fit.model,
-                "cached" if fit.cached else "uncached",
+                "cached" if fit.cached else "not cached",
                 formula(fit),
-                ranged(fit.ms_per_thousand),
+                ranged(fit.ms_per_thousand, of="requests"),
                 number(fit.median_size),
                 number(fit.requests),
             )
             for fit in summary.fits
+            if fit.ms_per_thousand
         ],
-        "A robust fit, without what time, load and the served model added. "
-        "Cached means that at least half of the prompt was.",
+        "Delays from other causes, such as a busy hour, are left out. A prompt counts as cached if the provider had "
+        f"at least half of it in its cache. {BRACKETS}",
         labels=3,
     )
 
 
 def _judgement(gap: LanguageGap) -> str:
     if gap.at_equal_size_ms is None:
-        return "too few pairs to compare" if gap.sizes_overlap else "sizes do not overlap"
+        return "too few requests to say" if gap.sizes_overlap else "no prompts of the same size"
     if gap.at_equal_size_ms.is_within_noise:
-        return "no difference beyond noise"
+        return "no clear difference"
     return "slower" if gap.at_equal_size_ms.value > 0 else "faster"
 
 
 def _languages(summary: Summary) -> Table:
     return table(
         "Languages at equal prompt size, ms",
-        ("Model", "Compared", "At equal size", "Difference", "As seen", "Median sizes"),
+        ("Model", "Compared", "At equal size", "Difference", "At any size", "Typical sizes"),
         [
             (
                 gap.model,
                 f"{gap.language} against {gap.against}",
                 _judgement(gap),
-                ranged(gap.at_equal_size_ms, "+"),
+                ranged(gap.at_equal_size_ms, "+", of="requests"),
                 number(gap.raw_ms, "+"),
                 " and ".join(map(number, gap.median_sizes)) + f" {gap.unit}",
             )
             for gap in summary.languages
         ],
-        "First answer, over pairs of answered requests with the same cache state and sizes within 5%.",
+        "How much later the first answer comes in one language than in another. Some languages need more tokens, so "
+        f"each request is compared with one whose prompt is as long (within 5%) and cached alike. {BRACKETS}",
         labels=3,
     )
 
 
 def _by_turn(summary: Summary) -> Table:
+    greeting = " Turn 0 is a greeting, before the caller has spoken." if "0" in summary.first_answer_by_turn else ""
     return table(
         "First answer by turn, ms",
         ("Turn", "Requests", "p50", "p95"),
-        [
-            (turn, number(found.count), ranged(found.p50), p95(found))
-            for turn, found in summary.first_answer_by_turn.items()
-        ],
-        "Turn 0 is a greeting, before the caller has spoken." if "0" in summary.first_answer_by_turn else "",
+        [(turn, number(found.count), p50(found), p95(found)) for turn, found in summary.first_answer_by_turn.items()],
+        f"This shows whether the model slows down as a call goes on.{greeting}",
     )
 
 
 def _backups(summary: Summary) -> Table:
-    reasons = {"slow": "Raced a slow reply", "failover": "Took over after a failure"}
-    counts = {
-        name: [summary.backups.get(f"{key}_{end}", 0) for end in ("won", "lost")] for key, name in reasons.items()
-    }
-    rows = [(name, number(won + lost), number(won)) for name, (won, lost) in counts.items() if won or lost]
-    return table("Backup", ("The backup", "Requests", "Its answer was used"), rows)
+    reasons = {"slow": "The first model was slow", "failover": "The first model failed"}
+    rows = []
+    for key, reason in reasons.items():
+        won, lost = summary.backups.get(f"{key}_won", 0), summary.backups.get(f"{key}_lost", 0)
+        if won or lost:
+            rows.append((reason, number(won + lost), number(won)))
+    return table("Backup", ("Why the backup was asked", "Requests", "Its answer was used"), rows)

@@ -3,17 +3,15 @@
 from collections.abc import Iterable
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text
 
 from proxy.analysis.cells import Table
-from proxy.analysis.summary import Summary
 from proxy.model.text import printable
-from proxy.report.finding_lists import FindingList, causes_of, forecast_of, other_findings, reach_of
-from proxy.report.tables import SIMULATED, headline, tables_of
-from proxy.report.turn_tables import WORST_CALLS, caveats, how_callers_fared
+
+COLUMNS = 100  # of running text
 
 
 def new_console(*, stderr: bool = False) -> Console:
@@ -21,6 +19,45 @@ def new_console(*, stderr: bool = False) -> Console:
     if not console.is_terminal:
         console.width = max(console.width, 140)
     return console
+
+
+def width_of(text: str) -> int:
+    """The most that any terminal gives it. Some give a column to a Hindi vowel sign, and some do not."""
+    return len(text) if text.isascii() else sum(max(1, cell_len(character)) for character in text)
+
+
+def clipped(text: str, width: int) -> str:
+    """Its middle is left out, since long names often differ only at their ends."""
+    if width_of(text) <= width:
+        return text
+    head = _fitting(text, width // 2)
+    tail = _fitting(text[::-1], width - 1 - width_of(head))[::-1]
+    return f"{head}…{tail}"
+
+
+def _fitting(text: str, width: int) -> str:
+    """As much of its start as fits, and at least one character."""
+    text = text[:width]
+    while len(text) > 1 and width_of(text) > width:
+        text = text[:-1]
+    return text
+
+
+def wrapped(text: str, width: int = COLUMNS, indent: str = "") -> list[str]:
+    room, lines = max(1, width - len(indent)), [""]
+    for word in printable(text).split():
+        if lines[-1] and width_of(f"{lines[-1]} {word}") <= room:
+            lines[-1] += f" {word}"
+            continue
+        while word:
+            lines.append(_fitting(word, room))
+            word = word[len(lines[-1]) :]
+    return [indent + line for line in lines if line]
+
+
+def draw_text(console: Console, text: str, style: str = "", indent: str = "") -> None:
+    for line in wrapped(text, min(COLUMNS, console.width), indent):
+        console.print(line, style=style, soft_wrap=True)
 
 
 def draw_tables(console: Console, tables: Iterable[Table]) -> None:
@@ -34,31 +71,4 @@ def draw_tables(console: Console, tables: Iterable[Table]) -> None:
             drawn.add_row(*(Text(printable(cell)) for cell in row))
         console.print(f"\n{printable(table.title)}", style="bold")
         console.print(drawn)
-        if table.note:
-            console.print(printable(table.note), style="dim")
-
-
-def draw_summary(console: Console, summary: Summary) -> None:
-    console.print(printable(headline(summary)))
-    if summary.simulated:
-        console.print(SIMULATED, style="yellow")
-    console.print(f"\n{how_callers_fared(summary.turns)}", style="bold")
-    for note in caveats(summary):
-        console.print(printable(note))
-    _draw_findings(console, causes_of(summary))
-    tables = tables_of(summary)
-    draw_tables(console, (table for table in tables if table.title == WORST_CALLS))
-    for findings in other_findings(summary):
-        _draw_findings(console, findings)
-    draw_tables(console, (table for table in tables if table.title != WORST_CALLS))
-
-
-def _draw_findings(console: Console, listed: FindingList) -> None:
-    console.print(f"\n{listed.title}", style="bold")
-    for rank, finding in enumerate(listed.findings, 1):
-        console.print(f"{rank}. {finding.title} ({finding.code}): {reach_of(finding)}")
-        example = f"Example call: {finding.example_call_id}" if finding.example_call_id else ""
-        lines = map(printable, filter(None, (finding.evidence, f"Cure: {finding.cure}", forecast_of(finding), example)))
-        console.print(Padding(Text("\n".join(lines)), (0, 0, 0, 3), expand=False))
-    if listed.note:
-        console.print(listed.note, style="dim")
+        draw_text(console, table.note, "dim")

@@ -1,23 +1,30 @@
 """How callers fared, in sentences and tables."""
 
+import math
+from collections.abc import Sequence
+
 from proxy.analysis import zone
 from proxy.analysis.cells import (
-    NONE,
+    BRACKETS,
+    VERDICT_WORDS,
     Table,
     counted,
-    listed,
+    duration,
     number,
     p50,
     p95,
+    percent,
     percent_range,
     percentiles,
-    point,
+    plural,
     table,
+    time_in_words,
 )
 from proxy.analysis.latency_budget import LatencyBudget
-from proxy.analysis.stats import FAILED, Estimate
+from proxy.analysis.periods import DAY, HOUR, MINUTE, Period
+from proxy.analysis.stats import Estimate
 from proxy.analysis.summary import Summary
-from proxy.analysis.tally import Unmatched
+from proxy.analysis.tool_figures import ToolFigures
 from proxy.analysis.turn_figures import TurnFigures
 from proxy.model.enums import Basis, NotKnown, Verdict, Why
 
@@ -25,7 +32,7 @@ WORST_CALLS = "Worst calls"
 WHY_NOT_KNOWN = {
     NotKnown.NOT_STREAMED: "the reply was not streamed",
     NotKnown.REQUESTS_MISSING: "its first request is not among these records",
-    NotKnown.UNWATCHED: "the reply could not be watched",
+    NotKnown.UNWATCHED: "firstword could not read the reply",
     NotKnown.STRUCTURED: "the reply was JSON, and only the agent's timings show when it was spoken",
 }
 WHY = {
@@ -41,138 +48,121 @@ WOULD_SETTLE = {
     Why.TWO_READINGS: "The agent's timings would show whether the caller was waiting, if they include its tools.",
     Why.TWO_MODELS: "Send x-firstword-spoken: false on the requests that nobody hears.",
 }
-_UNMATCHED = {
-    Unmatched.UNKNOWN_CALL: "Timings whose call id is on no request: {:,}. Send the same id in x-firstword-call-id.",
-    Unmatched.SILENT: (
-        "Times that a caller made a sound and then heard nothing, with no request to the model: {:,}. "
-        "They are in no turn. Each was noise, or speech that transcription lost."
-    ),
-}
 BUDGET_TITLES = {
     Basis.VOICE: "From the caller's last word to the agent's first",
     Basis.MODEL: "From the first request to the first phrase, without the agent's timings",
 }
 
 
+_MOST_TOOLS, _MOST_CALLS = 20, 5
+_BLOCKS = 10  # in a full bar
+# Each unit's seconds, its name, and how much of a timestamp shows it.
+_UNITS = ((DAY, "day", 10), (HOUR, "hour", 16), (MINUTE, "minute", 16), (1, "second", 19))
+
+
+def why_withheld(turns: TurnFigures) -> str:
+    return (
+        f"Turn figures cannot be known: {turns.partial_calls:,} of {turns.calls:,} calls are only partly here, and "
+        "the rest would look better than it was. Their requests probably went to several replicas. Report on the "
+        "records of all replicas together, and have agents send x-firstword-call-id."
+    )
+
+
 def how_callers_fared(turns: TurnFigures) -> str:
     if turns.withheld:
-        return (
-            f"Turn figures cannot be known: {turns.partial_calls:,} of {turns.calls:,} calls are only partly here, and "
-            "what is left would flatter. Their requests were probably spread over replicas. Report on the records of "
-            "all replicas together, and have agents send x-firstword-call-id."
-        )
+        return why_withheld(turns)
     if not (turns.met_share and turns.dead_air_ms):
-        return "No turn has a verdict."
-    others = counted(
-        {verdict: count for verdict, count in turns.verdicts.items() if count and verdict is not Verdict.MET}
-    )
-    met = f"{turns.verdicts[Verdict.MET]:,} of {turns.count:,} turns were on time"
-    typical, worst = (_silence(each) for each in (turns.dead_air_ms.p50, turns.dead_air_ms.p95))
-    dead_air = f"Dead air, a turn's longest silence, was {typical} at p50 and {worst} at p95."
-    return f"{met}. {dead_air}" if others == NONE else f"{met}; {others}. {dead_air}"
-
-
-def _silence(estimate: Estimate) -> str:
-    return (
-        "endless (a failed turn)" if estimate.value == FAILED and estimate.at_least is None else f"{point(estimate)} ms"
-    )
-
-
-def caveats(summary: Summary) -> list[str]:
-    """What is in no figure."""
-    turns = summary.turns
-    notes = [
-        f"Not judged, because {WHY_NOT_KNOWN[why]}: {count:,} of the turns." for why, count in turns.not_known.items()
-    ]
-    if turns.unknown_by_tool:
-        notes.append(
-            f"Unknown, because the records do not show whether the caller was still waiting for a tool: "
-            f"{listed(turns.unknown_by_tool)}. The agent's timings would show that."
-        )
-    if turns.side_requests:
-        notes.append(f"Side requests, which nobody heard and which are in no turn: {turns.side_requests:,}.")
-    notes += [_UNMATCHED[kind].format(count) for kind, count in summary.unmatched_timings.items() if kind in _UNMATCHED]
-    if turns.without_requests:
-        where = f" in {turns.without_requests:,} of the turns" if summary.overall.requests else ""
-        notes.append(
-            f"The model's requests did not pass firstword{where}. Point the LLM's base_url at firstword, and it can "
-            "also say why the model is slow, count failures and tokens, and try a backup. If you have done that, "
-            "send the same call id with the requests and the timings."
-        )
-    if untimed := turns.bases[Basis.MODEL]:
-        which = f"For {untimed:,} of the {turns.count:,} turns" if turns.bases[Basis.VOICE] else "Here"
-        notes.append(
-            f"{which} only the model's part of the silence is seen. Turn detection, transcription, synthesis and the "
-            "agent's own fillers need the agent's timings: add firstword_agent.attach(...) to it (docs/timings.md)."
-        )
-    return notes
+        return "No turn could be judged."
+    text = f"{turns.verdicts[Verdict.MET]:,} of {turns.count:,} turns were on time"
+    if others := {verdict: count for verdict, count in turns.verdicts.items() if count and verdict is not Verdict.MET}:
+        text += f"; {counted(others)}"
+    typical, slow = time_in_words(turns.dead_air_ms.p50), time_in_words(turns.dead_air_ms.p95)
+    return f"{text}. Dead air, a turn's longest silence: {typical} at p50, and {slow} at p95."
 
 
 def turn_tables(summary: Summary) -> list[Table]:
-    budgets = [
-        _budget(basis, each, summary.turns.cut_off_share) for basis, each in summary.turns.latency_budgets.items()
+    turns = summary.turns
+    if turns.withheld:
+        return []
+    budgets = [_stages(basis, each, turns.cut_off_share) for basis, each in turns.latency_budgets.items()]
+    return [
+        _verdicts(summary),
+        _waits(summary),
+        *budgets,
+        _worst(summary),
+        tool_table(summary.tools),
+        period_table(summary.periods),
     ]
-    return [] if summary.turns.withheld else [_verdicts(summary), _waits(summary), *budgets, _worst(summary)]
 
 
-def lateness(summary: Summary) -> str:
-    tests = {
-        Basis.VOICE: f"voice to voice took over {number(summary.voice_budget_ms)} ms",
-        Basis.MODEL: f"its first phrase took over {number(summary.turn_budget_ms)} ms",
-    }
-    used = [test for basis, test in tests.items() if summary.turns.bases[basis]] or [tests[Basis.MODEL]]
-    return used[0] if len(used) == 1 else f"{used[0]} (without timings, if {used[1]})"
+def what_is_on_time(summary: Summary) -> str:
+    voice, model = duration(summary.voice_budget_ms), duration(summary.turn_budget_ms)
+    bases = summary.turns.bases
+    if not bases[Basis.VOICE]:
+        return f"A turn is on time if the model's first phrase comes within {model}, with no long silence later."
+    without = f" ({model} for the model alone, without timings)" if bases[Basis.MODEL] else ""
+    return f"A turn is on time if the agent speaks within {voice}{without}, with no long silence later."
 
 
 def _verdicts(summary: Summary) -> Table:
     groups = [(group.name, group.turns) for group in summary.groups if group.turns and group.turns.count]
-    timed, relayed = bool(summary.turns.bases[Basis.VOICE]), bool(summary.overall.requests)
+    missed = [Verdict.LATE, Verdict.UNANSWERED, Verdict.FAILED]
+    if summary.turns.verdicts[Verdict.UNKNOWN]:
+        missed.append(Verdict.UNKNOWN)
+    figures = {}
+    if summary.turns.bases[Basis.VOICE]:
+        figures["Voice p50"] = "voice_to_voice_ms"
+    if summary.overall.requests:
+        figures["Wait p50"] = "wait_ms"
     return table(
         "Turns",
         (
             summary.by.title(),
+            "Turns",
             "On time",
-            *(verdict.title() for verdict in Verdict),
+            *(VERDICT_WORDS[verdict].capitalize() for verdict in missed),
             "Dead air p50, ms",
             "Dead air p95",
-            *["Voice p50"] * timed,
-            *["Wait p50"] * relayed,
+            *figures,
         ),
         [
             (
                 name,
+                number(turns.count),
                 percent_range(turns.met_share),
-                *map(number, turns.verdicts.values()),
+                *(number(turns.verdicts[verdict]) for verdict in missed),
                 p50(turns.dead_air_ms),
                 p95(turns.dead_air_ms),
-                *[p50(turns.voice_to_voice_ms)] * timed,
-                *[p50(turns.wait_ms)] * relayed,
+                *(p50(getattr(turns, field)) for field in figures.values()),
             )
             for name, turns in groups
         ],
-        "A turn runs from the caller's words to their answer, through any tools and retries. It is late if "
-        f"{lateness(summary)}, or it fell silent later. Brackets hold 95% confidence intervals.",
+        f"A turn is the caller's words and the agent's answer, with any tools and retries. {what_is_on_time(summary)} "
+        "In an unanswered turn the caller stopped waiting, and in a failed turn the model gave an error. "
+        f"Half of the turns are quicker than p50, and 95% are quicker than p95. {BRACKETS}",
     )
 
 
 def _waits(summary: Summary) -> Table:
-    rows = {f"Wait, {name}" if name != "all" else "Wait": spread for name, spread in summary.turn_wait_ms.items()}
-    note = ""
-    if summary.turns.voice_to_voice_ms:
-        rows = {"Voice to voice": summary.turns.voice_to_voice_ms} | rows
-        note = "Voice to voice runs from the end of the caller's speech to the agent's first audio. "
-    if summary.turns.dead_air_ms:
-        rows = {"Dead air": summary.turns.dead_air_ms} | rows
+    turns = summary.turns
+    rows = {"Dead air": turns.dead_air_ms, "Voice to voice": turns.voice_to_voice_ms}
+    rows |= {"Wait" if name == "all" else f"Wait, {name}": spread for name, spread in summary.turn_wait_ms.items()}
+    notes = ["Dead air is a turn's longest silence."]
+    if turns.voice_to_voice_ms:
+        notes.append("Voice to voice runs from the caller's last word to the agent's first sound.")
     if summary.overall.requests:
-        note += (
-            "The wait runs from a turn's first request to its first phrase. Without the agent's timings, silence "
-            "starts at that request, and later silences rest on an estimate of how long the text takes to say. "
+        notes.append("The wait runs from a turn's first request to the model's first phrase.")
+    if turns.bases[Basis.MODEL]:
+        notes.append(
+            "Without the agent's timings, dead air starts at that request, and later silences are estimated from the "
+            "length of the text."
         )
+    notes.append(f"Failed and unanswered turns count as the slowest. {BRACKETS}")
     return table(
         "Turn wait and dead air, ms" if summary.overall.requests else "Dead air, ms",
         ("", "Turns", "p50", "p95", "p99", "Max"),
-        [(name, number(spread.count), *percentiles(spread)) for name, spread in rows.items()],
-        f"Dead air is a turn's longest silence. {note}Failed and unanswered turns count as the slowest.",
+        [(name, number(spread.count), *percentiles(spread, "turns")) for name, spread in rows.items() if spread],
+        " ".join(notes),
     )
 
 
@@ -180,10 +170,10 @@ def cut_offs(share: Estimate | None) -> str:
     """The price of quick endpointing."""
     if share is None:
         return ""
-    return f"Endpointing cut the caller off in {share.value:.1%} of turns: the agent took its turn, and they spoke on."
+    return f"The agent cut the caller off in {share.value:.1%} of turns: it began to answer when they had only paused."
 
 
-def _budget(basis: Basis, budget: LatencyBudget, cut_off: Estimate | None) -> Table:
+def _stages(basis: Basis, budget: LatencyBudget, cut_off: Estimate | None) -> Table:
     rows = [
         (
             stage.label + (f" ({budget.services[stage]})" if stage in budget.services else ""),
@@ -193,12 +183,16 @@ def _budget(basis: Basis, budget: LatencyBudget, cut_off: Estimate | None) -> Ta
         )
         for stage, share in budget.shares.items()
     ]
+    notes = [f"Average times for typical turns, and for the slowest 10%, from {plural(budget.turns, 'answered turn')}."]
+    if budget.services:
+        notes.append("The name in brackets is the slowest service in that stage.")
+    if basis is Basis.VOICE:
+        notes += ["Endpointing is the wait to be sure that the caller has finished.", cut_offs(cut_off)]
     return table(
         f"{BUDGET_TITLES[basis]}, ms",
         ("Stage", "Typical turn", "Slow turns", "Share of all waiting"),
-        [*rows, ("in all", number(sum(budget.typical_ms.values())), number(sum(budget.slow_ms.values())), "100.0%")],
-        f"Average times for typical turns and for the slowest 10%, out of {budget.turns:,} answered turns. "
-        + (cut_offs(cut_off) if basis is Basis.VOICE else ""),
+        [*rows, ("total", number(sum(budget.typical_ms.values())), number(sum(budget.slow_ms.values())), "100.0%")],
+        " ".join(notes),
     )
 
 
@@ -211,11 +205,72 @@ def _worst(summary: Summary) -> Table:
                 call.call_id,
                 zone.shown(call.time),
                 counted(call.verdicts),
-                f"{call.turn}: {call.verdict}",
-                "over " * call.went_on + number(call.dead_air_ms),
+                f"turn {call.turn}, {VERDICT_WORDS[call.verdict]}",
+                f"over {number(call.dead_air_ms)}" if call.went_on else number(call.dead_air_ms),
             )
-            for call in summary.worst_calls[:5]
+            for call in summary.worst_calls[:_MOST_CALLS]
         ],
-        "firstword show CALL_ID PATH prints a call's turns.",
+        "To see what happened in a call, run firstword show CALL_ID PATH.",
         labels=4,
+    )
+
+
+def tool_table(tools: Sequence[ToolFigures]) -> Table:
+    note = (
+        "How long each tool ran, and how much of that time callers heard as silence. A run has no result if its turn "
+        "ended first, as when the caller spoke again or left."
+    )
+    if len(tools) > _MOST_TOOLS:
+        note += f" These are {_MOST_TOOLS} of {len(tools):,} tools; --json has them all."
+    return table(
+        "Tools",
+        ("Tool", "Runs", "p50, ms", "p95", "Total silence, s", "No result"),
+        [
+            (
+                tool.name,
+                number(tool.calls),
+                p50(tool.duration_ms),
+                p95(tool.duration_ms),
+                f"{tool.silence_ms / 1000:,.1f}",
+                number(tool.never_returned),
+            )
+            for tool in tools[:_MOST_TOOLS]
+        ],
+        note,
+    )
+
+
+def period_table(periods: Sequence[Period]) -> Table:
+    if len(periods) < 2:
+        return Table("Over time", (), [])
+    seconds, unit, shown_to = next(each for each in _UNITS if periods[0].seconds >= each[0])
+    first, last = zone.shown(periods[0].start), zone.shown(periods[-1].start)
+    if not first.endswith("00:00:00"):  # days begin at midnight only in UTC
+        shown_to = max(shown_to, 16)
+    shown_from = 11 if first[:10] == last[:10] else 0  # the headline has the date
+    units = periods[0].seconds // seconds
+    return table(
+        f"Over time, each {unit if units == 1 else plural(units, unit)}",
+        (
+            f"From, {zone.name()}",
+            "Turns",
+            "On time",
+            "Dead air p50, ms",
+            "Dead air p95",
+            "Unanswered or failed",
+            "Not on time",
+        ),
+        [
+            (
+                zone.shown(period.start)[shown_from:shown_to],
+                number(period.turns),
+                percent(period.met_share),
+                p50(period.dead_air_ms),
+                p95(period.dead_air_ms),
+                number(period.unanswered + period.failed),
+                "█" * math.floor(_BLOCKS * (1 - period.met_share.value) + 0.5) if period.met_share else "",
+            )
+            for period in periods
+        ],
+        "Each █ stands for 10% of the turns in its row.",
     )

@@ -122,7 +122,7 @@ async def check_reading(commands, path, folder):
     report = await commands.json("report", path, "--by", "agent")
     assert (report["overall"]["requests"], report["skipped"]) == (REQUESTS, {}) and REQUESTS > 20_000
     assert +Counter(report["turns"]["verdicts"]) == VERDICTS
-    assert "find_slots" in await commands.run("report", path, "--html", folder / "report.html")
+    assert "find_slots" in await commands.run("report", path, "--full", "--html", folder / "report.html")
     assert "find_slots" in (folder / "report.html").read_text()
 
     compared = await commands.json("compare", path, "--by", "release")

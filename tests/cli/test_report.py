@@ -53,7 +53,8 @@ def records(tmp_path):
 @pytest.mark.parametrize("how", SAVED)
 async def test_a_file_reads_the_same_however_it_was_saved(records, how):
     clean, saved = await asyncio.gather(
-        firstword("report", records), firstword("report", "-", stdin=SAVED[how](records.read_bytes()))
+        firstword("report", records, "--full"),
+        firstword("report", "-", "--full", stdin=SAVED[how](records.read_bytes())),
     )
     assert saved == clean
 
@@ -96,7 +97,7 @@ async def test_replicas_add_up_and_other_lines_are_counted(records, tmp_path):
     report = json.loads((await firstword("report", records, other, "--json"))[1])
     assert (report["overall"]["requests"], report["overall"]["first_answer_ms"]["max"]) == (101, "Infinity")
     assert report["skipped"] == {"other or cut lines": 4, "from a newer firstword": 1}
-    assert "main:[red]\ufffd[2J" in (await firstword("report", other))[1]
+    assert "main:[red]\ufffd[2J" in (await firstword("report", other, "--full"))[1]
 
 
 @pytest.mark.slow

@@ -35,7 +35,7 @@ async def test_timings_reach_the_records_the_metrics_the_page_and_show(rig, prov
     (turn,) = json.loads((await firstword("show", "c1", rig.records_file, "--json"))[1])["turns"]
     assert (turn["basis"], turn["voice_to_voice_ms"]) == ("voice", 3000)
     wrapped = "\n".join(json.dumps({"log": line}) for line in written.splitlines()).encode()
-    _, out, _ = await firstword("report", "-", stdin=wrapped)
+    _, out, _ = await firstword("report", "-", "--full", stdin=wrapped)
     assert ("endpointing (vad" in out, "\x1b" in out, "Skipped" in out) == (True, False, False)
 
 

@@ -10,7 +10,8 @@ from proxy.analysis.summary import summarise, tally_of
 from proxy.model.enums import Stage
 from proxy.model.record import timestamp
 from proxy.model.timing import TimedError, TimedStage, TurnTiming
-from proxy.report.finding_lists import causes_of, forecast_of, reach_of
+from proxy.report.answers import gain_of
+from proxy.report.finding_lists import causes_of, reach_of
 from tests.support.calls import SYSTEM, Script
 from tests.support.records import planted, record
 
@@ -98,7 +99,7 @@ def test_a_clock_at_the_head_of_the_prompt_outranks_a_connection_and_is_placed(s
     (cache,) = major(summary)
     assert (cache.code, "first 64 characters" in cache.evidence) == ("cache_prefix_broken", True)
     assert cache.estimated_saving_ms == (pytest.approx(186, rel=0.2) if sizes_vary else None)
-    assert "These cost next to nothing: cold_connection." in causes_of(summary).note
+    assert [each.minor for each in summary.findings if each.code == "cold_connection"] == [True]
 
 
 def test_a_hand_off_and_a_tool_that_is_never_called_are_no_causes():
@@ -279,7 +280,7 @@ def test_the_recogniser_that_is_named_is_the_slow_one_and_not_the_commonest():
 def test_refusals_lead_with_the_turns_that_failed():
     finding = major(diagnose(refused()))[0]
     assert (finding.code, reach_of(finding)) == ("rate_limited", "130 turns failed or went unanswered")
-    assert forecast_of(finding) == "Turns on time: 13% now, about 100% after this."
+    assert gain_of(finding) == "If this is fixed, turns on time would go from 13% to about 100%."
 
 
 def test_one_hang_among_six_gets_a_backup_that_helps_and_its_cost():

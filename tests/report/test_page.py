@@ -183,7 +183,7 @@ async def test_the_report_is_one_file_in_light_and_dark(page, tmp_path):
         record(9002, first_reasoning_ms=100, findings=("reasoning_delay",), **call),
     ]
     records = write(tmp_path / "r.jsonl", [*planted(200, model=HOSTILE, tools={HOSTILE: 9}), *tool_turn])
-    assert (await firstword("report", records, "--html", tmp_path / "r.html"))[0] == 0
+    assert (await firstword("report", records, "--full", "--html", tmp_path / "r.html"))[0] == 0
     await page.goto((tmp_path / "r.html").as_uri())
     backgrounds = set()
     for scheme in ("light", "dark"):

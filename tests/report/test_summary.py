@@ -29,7 +29,7 @@ def test_failures_are_the_slowest_and_barge_ins_are_not_failures():
 
 @pytest.mark.parametrize(("count", "few"), [(59, True), (60, False)])
 def test_it_says_when_there_are_too_few_for_a_p95(count, few):
-    assert ("Too few for a p95" in text_of(summary_of(planted(count)))) == few
+    assert ("A rough figure" in text_of(summary_of(planted(count)))) == few
 
 
 @pytest.mark.parametrize(("count", "q"), [(30, 0.5), (200, 0.95), (1000, 0.95)])

@@ -1,7 +1,7 @@
 import pytest
 
 from proxy.analysis.summary import summarise, tally_of
-from proxy.report.period_table import period_table
+from proxy.report.turn_tables import period_table
 from tests.support.calls import Script
 from tests.support.records import record
 

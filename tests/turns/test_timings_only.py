@@ -43,7 +43,7 @@ async def test_turns_reach_the_metrics_the_page_the_report_and_show(tmp_path):
             assert (await proxy.ask(body, "/v1/firstword/turns")).status == 202
 
         async def all_are_shown():
-            return await proxy.metric("turns_total") == 3 and "1 of 3 turns were on time" in await proxy.page("/")
+            return await proxy.metric("turns_total") == 3 and "33% of turns were on time" in await proxy.page("/")
 
         await until(all_are_shown)
         series = {"upstream": "direct", "model": "nova", "agent": "bookings"}
@@ -62,13 +62,13 @@ async def test_turns_reach_the_metrics_the_page_the_report_and_show(tmp_path):
         assert all(f">{label}</a>" in call for label in LABELS.values())
         assert not re.search(r"\b0 requests", overview + call)
 
-        _, report, _ = await firstword("report", history, "--by", "release")
+        _, report, _ = await firstword("report", history, "--by", "release", "--full")
         _, shown, _ = await firstword("show", "c1", history, "--json")
 
     assert report.startswith("The agent's timings of 1 call, ")
     assert "1 of 3 turns were on time" in report
-    assert "did not pass firstword." in report
-    assert re.search(r"^v42 +33\.3%", report, re.MULTILINE)
+    assert "did not pass through firstword." in report
+    assert re.search(r"^v42 +3 +33\.3%", report, re.MULTILINE)
     assert "First answer" not in report
     turns = [(each["verdict"], round(each["dead_air_ms"]), each["cut_offs"]) for each in json.loads(shown)["turns"]]
     assert turns == [("met", 1000, 1), ("late", 2000, 0), ("unanswered", 6000, 0)]

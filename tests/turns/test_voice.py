@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from proxy.analysis.summary import summarise, tally_of
 from proxy.relay.posted_timing import read_posted, timing_of
-from proxy.report.turn_tables import caveats
+from proxy.report.caveats import caveats
 from proxy.turns import live
 from proxy.turns.grouping import calls_of
 from tests.support.calls import Script, tools_of

@@ -82,8 +82,9 @@ class Cause:
     saves: Callable[[Model], Vector] | None = None  # of each request's time to begin. It is claimed as inferred
     evidence: Callable[[Case], Evidence] = lambda case: Evidence()
     unsized: Callable[[Traffic], Unsized | None] = lambda traffic: None
-    audited: Callable[[Audited], str] = lambda found: "It made no silence that could be measured."
+    audited: Callable[[Audited], str] = lambda found: "It caused no delay that could be measured."
     is_seen: bool = False  # so it is reported however little it costs
+    is_a_choice: bool = False  # of a service or a setting, so it matters only where turns are late
     is_last_resort: bool = False  # a cause of unknown size on the same requests ranks before it
 
     def cure_for(self, example: Record | Labels, evidence: Evidence | None = None) -> str:

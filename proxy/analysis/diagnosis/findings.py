@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from proxy.analysis.cells import listed
+from proxy.analysis.cells import listed, model_name
 from proxy.analysis.diagnosis.audited import Audit, Audited
 from proxy.analysis.diagnosis.cause import Case, Cause, Charge, Evidence, Kind, Unsized
 from proxy.analysis.diagnosis.causes import CAUSES
@@ -17,6 +18,8 @@ from proxy.analysis.diagnosis.sample import CallSample
 from proxy.analysis.diagnosis.traffic import Traffic
 from proxy.model.enums import Stage, Verdict
 from proxy.model.record import Record
+from proxy.model.timing import DIRECT
+from proxy.turns.filter import UNKNOWN
 from proxy.turns.turn import Labels
 
 _MINOR_SHARE, _MINOR_LOST = 0.02, 0.005  # of the silence and of the turns on time, and of the turns
@@ -36,6 +39,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     estimated_saving_ms: float | None = None  # on each of those requests
     explained_ms: float | None = None  # on all of them
     share: float | None = None  # of the turns' silence
+    turns: int | None = None  # in which it explains some silence
     on_time_now: float | None = None  # a share of all turns
     on_time_after: float | None = None  # this cure alone
     lost_turns: int = 0  # that failed or went unanswered
@@ -97,6 +101,22 @@ class Diagnosis:
             unnamed_ms=round(sum(min(ms, others[silence]) for silence, ms in over.items()) * self._scale),
         )
 
+    @cached_property
+    def turn_ids(self) -> dict[str, frozenset[str]]:
+        """For each finding's code, the sample's turns that it is about."""
+        return {finding.code: frozenset(self._turn_ids(CAUSES[finding.code])) for finding in self.findings}
+
+    def _turn_ids(self, cause: Cause) -> Iterator[str]:
+        if cause in self._reported:
+            yield from (charge.part.turn.id for charge in self._reported[cause])
+            return
+        unsized = cause.unsized(self.traffic)
+        ids = {record.id for record in unsized.records} if unsized else set()
+        for turn in (turn for call in self.traffic.calls for turn in call.turns):
+            records = (request.record for request in (*turn.requests, *turn.side_requests))
+            if any(record.id in ids or cause.code in record.findings for record in records):
+                yield turn.id
+
     def _is_worth_telling(self, cause: Cause) -> bool:
         charges = self._charges[cause]
         over = sum(min(charge.ms, charge.part.silence.over_ms) for charge in charges)
@@ -127,25 +147,27 @@ class Diagnosis:
         own = sorted((charge for charge in charges if charge.part.target == model), key=lambda charge: charge.ms)
         example = own[len(own) * 9 // 10].part  # bad, but no freak
         evidence = cause.evidence(Case(charges, self.traffic, self.traffic.models.get(model)))
-        touched = {charge.part.id: charge.part.target for charge in charges}
-        where = listed({name: round(count * self._scale) for name, count in Counter(touched.values()).items()})
+        touched = {charge.part.id for charge in charges}
         doubts = (
-            f"These records cannot tell it from {rival}; {command} would." for rival, command in evidence.rivals.items()
+            f'The cause may instead be "{CAUSES[rival].title}". To find out, run {command}.'
+            for rival, command in evidence.rivals.items()
         )
+        words = " ".join(filter(None, [evidence.words, *doubts, self._models_in(charges)]))
         turns, gain, now = len(self.traffic.turns), forecast.gain, self._on_time
         finding = _finding(
             cause,
             example.record or example.turn.labels,
-            evidence._replace(words=" ".join(filter(None, [f"On {where}.", evidence.words, *doubts]))),
+            evidence._replace(words=words),
             requests=round(len(touched) * self._scale),
             example_call_id=example.turn.call_id,
             estimated_saving_ms=round(ms / len(touched), 1),
             explained_ms=round(ms * self._scale),
             share=ms / (self._total or 1),
+            turns=round(len({charge.part.turn for charge in charges}) * self._scale),
             on_time_now=now,
             on_time_after=None if now is None or gain is None else min(1.0, now + gain),
             lost_turns=round(forecast.lost_turns * self._scale),
-            minor=ms < _MINOR_SHARE * self._total
+            minor=_ms_that_matters(cause, charges) < _MINOR_SHARE * self._total
             and forecast.made_on_time < _MINOR_SHARE * turns
             and forecast.lost_turns <= _MINOR_LOST * turns,
             cannot_tell_from=tuple(evidence.rivals),
@@ -154,6 +176,13 @@ class Diagnosis:
         )
         endured = sum(min(charge.ms, _GIVES_UP) for charge in charges)
         return _Ranked(endured + _A_LATE_TURN * forecast.made_on_time + _A_LOST_TURN * forecast.lost_turns, finding)
+
+    def _models_in(self, charges: Sequence[Charge]) -> str:
+        """Nothing, for time in which no model had a part."""
+        parts = (charge.part for charge in charges)
+        turns = {(part.turn, part.target) for part in parts if part.request or part.stage is Stage.MODEL}
+        counts = Counter(target for _, target in turns)
+        return _seen_on({target: round(count * self._scale) for target, count in sorted(counts.items())}, "turn")
 
     def _unsized(self, cause: Cause, unsized: Unsized, sized: Mapping[Cause, _Ranked]) -> _Ranked:
         ids, harm = {record.id for record in unsized.records}, unsized.guess_ms
@@ -164,11 +193,11 @@ class Diagnosis:
         late = (turn for turn in self.traffic.turns if turn.verdict is not Verdict.MET)
         in_late_turns = sum(any(each.record.id in ids for each in turn.requests) for turn in late)
         found = self._audit.found.get(cause.code)  # the page lists those that the audit found
-        where = listed(found.models if found else Counter(record.target for record in unsized.records))
+        where = _seen_on(found.models if found else Counter(record.target for record in unsized.records), "request")
         finding = _finding(
             cause,
             unsized.records[0],
-            Evidence(f"On {where}. {unsized.words}"),
+            Evidence(f"{unsized.words} {where}"),
             requests=found.models.total() if found else round(len(ids) * self._scale),
             example_call_id=unsized.records[0].call_id,
             on_time_now=self._on_time,
@@ -178,12 +207,23 @@ class Diagnosis:
         return _Ranked(harm, finding)
 
 
+def _ms_that_matters(cause: Cause, charges: Sequence[Charge]) -> float:
+    return sum(charge.ms for charge in charges if charge.part.silence.is_too_long or not cause.is_a_choice)
+
+
+def _seen_on(targets: Mapping[str, int], noun: str) -> str:
+    named = {model_name(target): count for target, count in targets.items() if target != f"{DIRECT}:{UNKNOWN}"}
+    if len(targets) > 1:
+        return f"Seen on {listed(named, noun)}."
+    return "".join(f"Seen on {name}." for name in named)
+
+
 def _left_in_other(parts: Sequence[Part]) -> float:
     return sum(part.left for part in parts if part.stage is Stage.OTHER)
 
 
 def _audited(cause: Cause, found: Audited, *, minor: bool = False) -> Finding:
-    evidence = Evidence(f"On {listed(found.models)}. {cause.audited(found)}".strip())
+    evidence = Evidence(f"{cause.audited(found)} {_seen_on(found.models, 'request')}".strip())
     example = found.example
     return _finding(
         cause, example, evidence, requests=found.models.total(), example_call_id=example.call_id, minor=minor

@@ -82,7 +82,8 @@ class Part:
     def subject(self) -> str:
         """A service may be slow in only one language."""
         labels = self.turn.labels
-        return (self.name or f"agent {labels.agent}") + f" in {labels.language}" * bool(labels.language)
+        name = self.name or ("the agent" if labels.agent == "default" else f"agent {labels.agent}")
+        return f"{name} in {labels.language}" if labels.language else name
 
 
 def split(turn: Turn) -> Iterator[tuple[Silence, list[Part]]]:

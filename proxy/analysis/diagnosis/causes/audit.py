@@ -7,12 +7,13 @@ from proxy.model.enums import FindingCode
 
 
 def _escapes(found: Audited) -> str:
-    state = f"{found.escapes_left:,} were left as they were" if found.escapes_left else "All were repaired"
-    return f"Characters by place: {listed(found.kinds)}. {state}."
+    places = {place.replace("_", " "): count for place, count in found.kinds.items()}
+    state = f"firstword left {found.escapes_left:,} unrepaired" if found.escapes_left else "firstword repaired them all"
+    return f"Letters were sent as codes, such as \\u0928 for न, in: {listed(places, 'letter')}. {state}."
 
 
 def _kinds(found: Audited) -> str:
-    return f"By kind: {listed(found.kinds)}." if found.kinds else ""
+    return f"What was seen: {listed(found.kinds, 'time')}." if found.kinds else ""
 
 
 CAUSES = [
@@ -27,7 +28,7 @@ CAUSES = [
         FindingCode.LATE_TOOL_RESULT,
         "Tool results that arrive late",
         "Return the result in the tool's own reply: models may miss one that comes as a separate message. "
-        "firstword probe {model} --tools shows whether yours does.",
+        "To test your model, run firstword probe {model} --tools.",
         Kind.MEANING,
         audited=_kinds,
     ),
@@ -55,8 +56,8 @@ CAUSES = [
     ),
     Cause(
         FindingCode.UNKNOWN_FINISH,
-        "A finish reason that firstword does not know",
-        "These were not counted as failures. Look the reason up in the provider's docs.",
+        "Replies ended for a reason that firstword does not know",
+        "These were not counted as failures. Look the finish reason up in the provider's docs.",
         Kind.MEASURING,
         audited=_kinds,
     ),

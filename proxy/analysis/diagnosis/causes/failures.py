@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from statistics import median
 
-from proxy.analysis.cells import listed
+from proxy.analysis.cells import FAILURE_WORDS, duration, listed, plural
 from proxy.analysis.diagnosis.cause import BACKUP_ELSEWHERE, Case, Cause, Claim, Evidence, Round
 from proxy.analysis.diagnosis.parts import Part
 from proxy.analysis.diagnosis.traffic import Traffic
@@ -40,9 +40,9 @@ def _code_of(failure: Failure) -> str | None:
 
 
 def _words_for(failure: Failure) -> str:
-    status = failure.status if failure.outcome is Outcome.HTTP_ERROR else failure.outcome
+    status = failure.status if failure.outcome is Outcome.HTTP_ERROR else FAILURE_WORDS.get(failure.outcome, "too slow")
     error = failure.error if isinstance(failure, Record) else None
-    return f"{status} {error}" if error and error != f"http_{status}" else str(status)
+    return f'{status} "{error}"' if error and error != f"http_{status}" else str(status)
 
 
 def _failed_with(code: str) -> Callable[[Traffic], Iterator[Claim]]:
@@ -70,9 +70,7 @@ def _from_stage(parts: list[Part], stage: Stage, subject: str) -> Iterator[Claim
 
 def _failures(case: Case) -> Evidence:
     kinds = Counter({charge.part.id: charge.subject for charge in case.charges}.values())
-    return Evidence(
-        f"The errors were {listed(kinds)}. They are charged with their own time and the pauses before retries."
-    )
+    return Evidence(f"The errors were: {listed(kinds, 'time')}.")
 
 
 def _errors(case: Case) -> Evidence:
@@ -80,7 +78,7 @@ def _errors(case: Case) -> Evidence:
     if commonest == _AGENTS_ERROR:
         return evidence._replace(cure="Read the error in the agent's log, and give the agent a fallback model.")
     if commonest.startswith("4"):
-        cure = "A 4xx is about the request or its key. Read the provider's message in the agent's log, or in a capture."
+        cure = "The provider refused the request or its key. Read its message in the agent's log, or in a capture."
         return evidence._replace(cure=cure)
     return evidence
 
@@ -99,8 +97,10 @@ def _lesser_lag(traffic: Traffic) -> Iterator[Claim]:
 def _overload(case: Case) -> Evidence:
     refused = {charge.part.id for charge in case.charges if charge.subject}
     lags = [charge.ms for charge in case.charges if not charge.subject]
-    delayed = f", by a median {median(lags):,.0f} ms. That time is not the provider's" if lags else ""
-    return Evidence(f"It refused {len(refused):,} and delayed {len(lags):,}{delayed}.")
+    words = [f"It refused {plural(len(refused), 'request')}."] if refused else []
+    if lags:
+        words.append(f"It delayed {plural(len(lags), 'request')}, usually by {duration(median(lags))}.")
+    return Evidence(" ".join(words))
 
 
 def _stalls(traffic: Traffic) -> Iterator[Claim]:
@@ -113,7 +113,7 @@ def _stalls(traffic: Traffic) -> Iterator[Claim]:
 
 def _longest_gaps(case: Case) -> Evidence:
     gaps = {charge.part.id: charge.part.record.longest_gap_ms or 0 for charge in case.charges if charge.part.record}
-    return Evidence(f"After their answers had begun, they stopped for a median {median(gaps.values()):,.0f} ms.")
+    return Evidence(f"These replies began, and then stopped, usually for {duration(median(gaps.values()))}.")
 
 
 def _speech_errors(turn: Turn) -> list[TimedError]:
@@ -133,7 +133,7 @@ def _failed_services(traffic: Traffic) -> Iterator[Claim]:
 
 def _services(case: Case) -> Evidence:
     turns = Counter({charge.part.turn: charge.subject for charge in case.charges}.values())
-    return Evidence(f"The agent reported errors of {listed(turns)}.", {"subject": turns.most_common(1)[0][0]})
+    return Evidence(f"The agent reported errors from {listed(turns, 'turn')}.", {"subject": turns.most_common(1)[0][0]})
 
 
 def _lost_speech(traffic: Traffic) -> Iterator[Claim]:
@@ -147,14 +147,14 @@ def _lost_speech(traffic: Traffic) -> Iterator[Claim]:
 
 def _languages(case: Case) -> Evidence:
     languages = Counter(charge.subject for charge in case.charges if charge.subject)
-    by_language = f" By language: {listed(languages)}." * bool(languages)
+    by_language = f" By language: {listed(languages, 'turn')}." if languages else ""
     return Evidence(f"The caller spoke and then waited, and the model was never asked.{by_language}")
 
 
 CAUSES = [
     Cause(
         _LIMITED,
-        "The provider is limiting the rate",
+        "Requests hit the provider's rate limit",
         f"Raise the rate limit of {{model}}, or send fewer tokens. {BACKUP_ELSEWHERE}",
         claims={Round.SEEN: _failed_with(_LIMITED)},
         evidence=_failures,
@@ -163,7 +163,7 @@ CAUSES = [
     Cause(
         _ERRORS,
         "The provider is failing requests",
-        "Fail over at once: under upstreams.{upstream}, add backup: {{}}",
+        "Send a failed request again at once. Under upstreams.{upstream}, add backup: {{}}",
         claims={Round.SEEN: _provider_errors},
         evidence=_errors,
         is_seen=True,
@@ -179,7 +179,7 @@ CAUSES = [
     Cause(
         _OVERLOADED,
         "The proxy itself held requests up",
-        "Give it a core of its own, or add a replica.",
+        "Give firstword a CPU core of its own, or add a replica.",
         claims={Round.SEEN: _own_lag, Round.REST: _lesser_lag},
         evidence=_overload,
         is_seen=True,
@@ -195,8 +195,8 @@ CAUSES = [
     ),
     Cause(
         "speech_service_failed",
-        "A recogniser or a voice failed",
-        "Read the errors of {subject} in the agent's log, and check its key and quota. Give it a stand-in: a "
+        "The speech-to-text or text-to-speech service failed",
+        "Read the errors of {subject} in the agent's log, and check its key and quota. Add a fallback: a "
         "FallbackAdapter in LiveKit, or a ServiceSwitcher in Pipecat.",
         claims={Round.SEEN: _failed_services},
         evidence=_services,
@@ -205,8 +205,8 @@ CAUSES = [
     Cause(
         "speech_not_heard",
         "The agent did not hear the caller",
-        "Check that the recogniser is set to the caller's language and gets their audio, and that no hook drops the "
-        "turn. Have the agent ask again when speech brings no words.",
+        "Check that speech-to-text is set to the caller's language and gets their audio, and that your code does not "
+        "drop the turn. Have the agent ask again when it hears speech but no words.",
         claims={Round.SEEN: _lost_speech},
         evidence=_languages,
         is_seen=True,

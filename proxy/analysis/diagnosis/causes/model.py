@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from statistics import median
 
+from proxy.analysis.cells import duration, model_name, plural
 from proxy.analysis.diagnosis.cause import Case, Cause, Claim, Evidence, Round
 from proxy.analysis.diagnosis.models import Race
 from proxy.analysis.diagnosis.parts import Part
@@ -61,33 +62,38 @@ def _somewhat_slow_replies(traffic: Traffic) -> Iterator[Claim]:
 def _tail(case: Case) -> Evidence:
     parts = {charge.part.id: charge.part for charge in case.charges}.values()
     hung = sum(part.is_hung for part in parts)
-    words = f"{hung:,} got no answer before the agent gave up. " if hung else "Nothing else explains them. "
+    words = "Neither the prompt nor the load explains them. " if case.model else ""
+    if hung:
+        words = f"The agent gave up on the model {plural(hung, 'time')} before it answered. "
     if not case.model:
         cure = "Give the agent a fallback model with a short timeout, or point its LLM at firstword and add a backup."
         return Evidence(words.strip(), cure=cure)
     race, has_backup = case.model.race, any(part.record and part.record.attempts for part in parts)
     blanks = {"backup_after": race.after_ms, "share": f"{min(100, max(5, 5 * math.ceil(race.extra_requests * 25)))}%"}
     blanks["do"] = "set" if has_backup else "add"
+    cost = case.model.cost_of_racing(race.extra_requests)
     if 2 * race.is_slow.sum() >= len(race.is_slow):
-        cure = "Under upstreams.{upstream}, {do} backup: {{upstream: OTHER, model: MODEL, after: {backup_after}ms, "
-        words += f"That is too many for the same model to answer. A backup adds {race.extra_requests:.0%} of requests."
-        return Evidence(words, blanks, cure=cure + "max_share: {share}}}")
-    return Evidence(words + _what_a_backup_does(race), blanks)
+        cure = "Ask another model when a reply is slow. Under upstreams.{upstream}, {do} backup: "
+        cure += "{{upstream: OTHER, model: MODEL, after: {backup_after}ms, max_share: {share}}}"
+        words += f"So many are slow that the backup should be another model. It would add {_extra(race)}."
+        return Evidence(f"{words} {cost}", blanks, cure=cure)
+    return Evidence(f"{words}{_what_a_backup_does(race)} {cost}", blanks)
+
+
+def _extra(race: Race) -> str:
+    return f"{max(race.extra_requests, 0.01):.0%} more requests"
 
 
 def _what_a_backup_does(race: Race) -> str:
+    words = f"A backup after {race.after_ms:,} ms would answer these sooner, for {_extra(race)}."
     moves = [
-        f"its {name} from {now:,.0f} to {then:,.0f} ms"
+        f"from {duration(now)} to {duration(then)} at {name}"
         for name, now, then in zip(("p95", "p99"), race.now_ms, race.then_ms, strict=True)
         if then < 0.95 * now
     ]
-    does = (
-        f"would bring the first answer sooner, taking {' and '.join(moves)}" if moves else "would answer these sooner"
-    )
-    return (
-        f"If slow replies do not come together, a backup after {race.after_ms:,} ms {does}, for "
-        f"{max(race.extra_requests, 0.01):.0%} more requests."
-    )
+    if moves:
+        words += f" The time to the first answer would go {', and '.join(moves)}."
+    return f"{words} This assumes that the second try is usually not slow too."
 
 
 def _usual_time(traffic: Traffic) -> Iterator[Claim]:
@@ -110,18 +116,20 @@ def _slow_model(case: Case) -> Evidence:
     target, agent, language = worst = costs.most_common(1)[0][0]
     overall = traffic.usual.get((target, None, None), 0)
     usual = traffic.usual.get(worst, overall)
-    whose = f" for agent {agent}" + f" in {language}" * bool(language) if usual * _FASTER > overall else ""
+    whose = ""
+    if usual * _FASTER > overall:
+        whose = f" for agent {agent} in {language}" if language else f" for agent {agent}"
     words = (
-        f"Beyond what other causes explain, it usually takes {usual:,.0f} ms to begin{whose}. The estimate is for a "
-        f"model that takes {traffic.allowances[Stage.MODEL]:,.0f} ms."
+        f"Apart from other causes, the model usually takes {duration(usual)} to begin{whose}. The gain assumes a "
+        f"model that takes {duration(traffic.allowances[Stage.MODEL])}."
     )
     if writing := [charge.part.ms for charge in case.charges if charge.subject]:
-        words += f" {len(writing):,} took a median {median(writing):,.0f} ms more to write a tool call or the rest."
+        words += f" It was also slow to finish {plural(len(writing), 'time')}, usually by {duration(median(writing))}."
     others = {name: ms for (name, agent, _), ms in traffic.usual.items() if agent is None and ms < _FASTER * usual}
     faster = sorted((name for name in others if name != target), key=others.__getitem__)[:2]
-    named = " and ".join(f"{name} usually takes {others[name]:,.0f} ms" for name in faster)
+    named = " and ".join(f"{model_name(name)} usually takes {duration(others[name])}" for name in faster)
     blanks = {
-        "faster": f" In these records, {named}." * bool(faster),
+        "faster": f" In these records, {named}." if faster else "",
         "other": " ".join(map(shlex.quote, faster)) or "UPSTREAM:OTHER_MODEL",
     }
     if target.startswith(f"{DIRECT}:"):  # that is no upstream, so it cannot be probed
@@ -145,6 +153,7 @@ CAUSES = [
     Cause(
         "slow_tail",
         "Some replies are far slower than the rest",
+        "Send a slow request a second time. "
         "Under upstreams.{upstream}, {do} backup: {{after: {backup_after}ms, max_share: {share}}}",
         claims={Round.UNUSUAL: _slow_replies, Round.REST: _somewhat_slow_replies},
         evidence=_tail,
@@ -152,7 +161,7 @@ CAUSES = [
     Cause(
         "slow_model",
         "The model is too slow for a call",
-        "Move to a faster model or provider.{faster} firstword probe {model} {other} races them.",
+        "Move to a faster model or provider.{faster} To compare them, run firstword probe {model} {other}.",
         claims={Round.USUAL: _usual_time, Round.REST: _slow_writing},
         evidence=_slow_model,
         is_last_resort=True,

@@ -8,7 +8,7 @@ from statistics import mean, median
 
 import numpy as np
 
-from proxy.analysis.cells import listed, number
+from proxy.analysis.cells import duration, listed, number
 from proxy.analysis.diagnosis.cause import Case, Cause, Claim, Evidence, Round, Unsized
 from proxy.analysis.diagnosis.causes.provider import rivals_of
 from proxy.analysis.diagnosis.models import Model
@@ -20,7 +20,7 @@ from proxy.analysis.diagnosis.traffic import Traffic
 from proxy.model.enums import FindingCode, NotKnown, Stage
 
 _A_READ_TOKEN, _A_WRITTEN_TOKEN = 0.06, 5  # ms. They only rank a cause whose cost the records cannot show
-_AS_TOLD = " The server's own times give the cost."
+_AS_TOLD = " The delay is worked out from times that the server reports."
 
 
 def _rows(case: Case) -> list[Row]:
@@ -28,20 +28,22 @@ def _rows(case: Case) -> list[Row]:
 
 
 def _places(rows: Sequence[Row]) -> str:
-    return f"What changed: {listed(Counter(row.change for row in rows))}."
+    return f"What changed: {listed(Counter(row.change for row in rows), 'time')}."
 
 
 def _cache(fault: Fault, case: Case) -> Evidence:
     assert case.model
     rows = [row for row in _rows(case) if row.cache_fault is fault] or [r for r in case.model.rows if r.cache_fault]
     lost = mean(row.cacheable - row.cached for row in rows)
-    words = f"{_places(rows)} About {lost:,.0f} tokens were read again each time."
+    words = f"{_places(rows)} Each time, the model had to read about {lost:,.0f} tokens again."
     if case.model.prompt.assumes_cache:
-        words += f" No request was cached, so this roughly assumes that a cache saves {CACHE_SAVES:.0%} of their cost."
+        words += f" No request was cached, so the gain assumes that a cache saves {CACHE_SAVES:.0%} of that time."
     if fault is Fault.ITS_OWN:
-        words += " Records hold no text, so the estimate assumes that the prompts differ in only a few words."
+        words += " Records hold no text, so the gain assumes that the prompts differ in only a few words."
     broken = next((row for row in rows if FindingCode.CACHE_PREFIX_BROKEN in row.record.findings), rows[0])
-    return Evidence(words + _AS_TOLD * case.model.prompt.is_told, {"request": broken.record.id})
+    if case.model.prompt.is_told:
+        words += _AS_TOLD
+    return Evidence(words, {"request": broken.record.id})
 
 
 def _cache_of_unknown_cost(traffic: Traffic) -> Unsized | None:
@@ -52,20 +54,21 @@ def _cache_of_unknown_cost(traffic: Traffic) -> Unsized | None:
     rows.sort(key=lambda row: FindingCode.CACHE_PREFIX_BROKEN not in row.record.findings)  # `show` marks one of these
     probe = f"firstword probe {shlex.quote(rows[0].record.target)} --system FILE"
     guess = sum(min((row.cacheable - row.cached) * _A_READ_TOKEN, (row.ms or 0) / 2) for row in rows)
-    words = f"{_places(rows)} These records cannot show what it costs; {probe} measures that."
+    words = f"{_places(rows)} To measure the delay, run {probe}."
     return Unsized(words, [row.record for row in rows], guess)
 
 
 def _length(case: Case) -> Evidence:
     assert case.model
     rows, prompt = _rows(case), case.model.prompt
-    guessed = " (at four bytes each)" * (rows[0].record.prompt_tokens is None)
+    guessed = " (counting four bytes to a token)" if rows[0].record.prompt_tokens is None else ""
     words = (
-        f"Their median prompt has {number(median(row.tokens for row in rows))} tokens{guessed}, at about "
-        f"{number(1000 * prompt.ms_per_token)} ms for each 1,000 that are not cached. The estimate is for cutting it "
-        f"to {prompt.short:,.0f}."
+        f"A typical prompt has {number(median(row.tokens for row in rows))} tokens{guessed}. Each 1,000 that are not "
+        f"cached take about {number(1000 * prompt.ms_per_token)} ms. The gain assumes that the prompt is cut to "
+        f"{prompt.short:,.0f} tokens."
     )
-    words += _AS_TOLD * prompt.is_told
+    if prompt.is_told:
+        words += _AS_TOLD
     if 2 * sum(map(_was_not_cached, rows)) > len(rows):
         words += " Most of it repeats and was still not cached, so first check that the server's prompt cache is on."
     return Evidence(words, rivals=rivals_of(Factor.SIZE, case.model))
@@ -109,7 +112,7 @@ def _reasoned(row: Row) -> bool:
 def _reasoning(case: Case) -> Evidence:
     hidden = [row.hidden_reasoning for row in _rows(case) if row.hidden_reasoning]
     return Evidence(
-        f"A median {median(hidden):,.0f} tokens of reasoning were written before any output." if hidden else ""
+        f"The model usually wrote {median(hidden):,.0f} tokens of reasoning before it answered." if hidden else ""
     )
 
 
@@ -118,7 +121,7 @@ def _reasoning_of_unknown_cost(traffic: Traffic) -> Unsized | None:
     if not rows:
         return None
     probe = f"firstword probe {shlex.quote(rows[0].record.target)} --set reasoning_effort=none"
-    words = f"The reasoning was not streamed, and these records cannot show what it costs; {probe} measures that."
+    words = f"The model reasons out of sight before it answers. To measure the delay, run {probe}."
     guess = sum(min(row.hidden_reasoning * _A_WRITTEN_TOKEN, (row.ms or 0) / 2) for row in rows)
     return Unsized(words, [row.record for row in rows], guess)
 
@@ -130,7 +133,7 @@ def _not_streamed(traffic: Traffic) -> Unsized | None:
     if not records:
         return None
     took, probe = mean(each.duration_ms for each in records), f"firstword probe {shlex.quote(records[0].target)}"
-    words = f"Callers waited for the whole reply, {took:,.0f} ms on average. {probe} shows how soon a stream is heard."
+    words = f"Callers waited for the whole reply, {duration(took)} on average. To time a stream, run {probe}."
     return Unsized(words, records, took / 2 * len(records))
 
 
@@ -138,12 +141,12 @@ CAUSES = [
     Cause(
         FindingCode.CACHE_PREFIX_BROKEN,
         "The start of the prompt changes within a call",
-        "Keep tools and the system prompt fixed, put changing facts such as the time last, and only append history. "
-        "With a capture, firstword show {request} PATH marks the text.",
+        "Keep the tools and the system prompt fixed, so that the provider can cache them. Put facts that change, such "
+        "as the time, last. If you capture requests, firstword show {request} PATH marks what changed.",
         saves=lambda model: model.prompt.of_cache[Fault.CHANGED],
         evidence=partial(_cache, Fault.CHANGED),
         unsized=_cache_of_unknown_cost,
-        audited=lambda found: "It made no silence that could be measured. A hand-off to another prompt is no fault.",
+        audited=lambda found: "It caused no delay that could be measured. After a hand-off, a change is normal.",
     ),
     Cause(
         "cold_first_turn",
@@ -156,7 +159,7 @@ CAUSES = [
     Cause(
         "long_prompt",
         "A long prompt",
-        "Move reference text behind a tool, and trim the history. With a capture, try the shorter prompt first: "
+        "Let a tool look up reference text, and shorten the history. With a capture, try the shorter prompt first: "
         "firstword replay CAPTURES --to {model} --system short.txt.",
         saves=lambda model: model.prompt.of_length,
         evidence=_length,
@@ -164,7 +167,7 @@ CAUSES = [
     Cause(
         "unused_tools",
         "Tools that are never called",
-        "Offer them only when they can be of use. Keep any that safety needs.",
+        "Send these tools only when they may be needed. Keep any that are there for safety.",
         saves=lambda model: model.prompt.of_unused_tools,
         evidence=_unused_tools,
     ),

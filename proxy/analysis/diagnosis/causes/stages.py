@@ -3,15 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from math import inf
 
 from proxy.analysis import stats
-from proxy.analysis.cells import listed, p50, p95
+from proxy.analysis.cells import duration, listed
 from proxy.analysis.diagnosis.cause import Case, Cause, Claim, Evidence, Round
 from proxy.analysis.diagnosis.parts import Part, Silence
 from proxy.analysis.diagnosis.traffic import Traffic
 from proxy.model.enums import FindingCode, Stage
-from proxy.turns.turn import Stretch, ToolRun, Turn
+from proxy.turns.turn import Stretch, Turn
 
 # By how much a stage must be over its allowance, even in turns that are on time: as a rule, or else on one occasion.
 _USUALLY_OVER = {Stage.TOOL: 300, Stage.FIRST_SENTENCE: 200}
@@ -83,15 +82,21 @@ def _spreads(stage: Stage, case: Case) -> Evidence:
     for charge in case.charges:
         costs[charge.subject] += round(charge.ms)
     names = [name for name, _ in costs.most_common(3)]
-    spreads = [(name, stats.spread(times.get(name) or _charged_parts(case, name))) for name in names]
-    took = "; ".join(f"{name}, {p50(each)} ms at p50 and {p95(each).rstrip('*')} at p95" for name, each in spreads)
-    words = f"The time taken: {took}. The estimate is for bringing it down to {case.traffic.allowances[stage]:,.0f} ms."
+    took = " ".join(_took(name, times.get(name) or _charged_parts(case, name)) for name in names)
+    words = f"{took} The gain assumes that it comes down to {duration(case.traffic.allowances[stage])}."
     if stage is Stage.ENDPOINTING:
         spoken = [turn for turn in case.traffic.turns if turn.voice_to_voice]
         cut_off = sum(turn.cut_offs > 0 for turn in spoken) / (len(spoken) or 1)
         words += f" Callers are cut off in {cut_off:.1%} of turns now, and a shorter wait may raise that."
     name = next(charge.part.name for charge in case.charges if charge.subject == names[0])
     return Evidence(words, {"subject": names[0] if stage is Stage.TOOL else name or names[0]})
+
+
+def _took(subject: str, times: list[float]) -> str:
+    usual, slow = (duration(stats.quantile(sorted(times), share).value) for share in (0.5, 0.95))
+    if usual == slow:
+        return f"For {subject}, it took {usual}."
+    return f"For {subject}, it usually took {usual}, and {slow} when slow (p95)."
 
 
 def _charged_parts(case: Case, subject: str) -> list[float]:
@@ -103,22 +108,10 @@ def _tool_runs(turn: Turn) -> Iterator[tuple[str, float, float]]:
     together: defaultdict[object, dict[str, tuple[float, float]]] = defaultdict(dict)
     for run in turn.tools:
         if run.took:
-            together[run.request or round(run.start, -2)][run.name] = min(run.took.ms, _as_timed(run, turn)), run.start
+            together[run.request or round(run.start, -2)][run.name] = run.took.ms, run.start
     for runs in together.values():
         ms, start = max(runs.values())
         yield ", ".join(runs), start, ms
-
-
-def _as_timed(run: ToolRun, turn: Turn) -> float:
-    """By the agent, if it was. The records' time is longer where a result is held until a filler has been said."""
-    timed = (
-        (abs(timing.origin - turn.origin + each.start_ms - run.start), each.end_ms - each.start_ms)
-        for timing in turn.timings
-        for each in timing.stages
-        if each.stage is Stage.TOOL and each.service == run.name
-    )
-    _, ms = min(timed, default=(0, inf))
-    return ms
 
 
 def _slow_tools(traffic: Traffic) -> Iterator[Claim]:
@@ -157,13 +150,14 @@ def _covered(silence: Silence, after: tuple[Part, ...]) -> float:
 
 
 def _silent_tools(case: Case) -> Evidence:
-    return Evidence(f"Nothing was said before the result of {listed(Counter(each.subject for each in case.charges))}.")
+    tools = Counter(charge.subject for charge in case.charges)
+    return Evidence(f"The agent said nothing while it waited for {listed(tools, 'time')}.")
 
 
 def _always(stage: Stage, code: str, title: str, cure: str) -> Cause:
     """It is charged in turns that are on time too, if it is well over its allowance."""
     claims = {Round.INFERRED: partial(_well_over, stage), Round.REST: partial(_over, stage, Traffic.still_late)}
-    return Cause(code, title, cure, claims=claims, evidence=partial(_spreads, stage))
+    return Cause(code, title, cure, claims=claims, evidence=partial(_spreads, stage), is_a_choice=True)
 
 
 def _where_late(stage: Stage, code: str, title: str, cure: str) -> Cause:
@@ -183,14 +177,14 @@ CAUSES = [
         Stage.TRANSCRIPTION,
         "slow_transcription",
         "Slow transcription",
-        "Use a streaming STT service in the agent's region, and lower its own wait for the end of speech, such as "
-        "Deepgram's endpointing. In LiveKit, preemptive_generation hides a part of it.",
+        "Use a speech-to-text service that streams, in the agent's region. Lower its own wait for the end of speech, "
+        "such as Deepgram's endpointing. In LiveKit, preemptive_generation hides a part of it.",
     ),
     _always(
         Stage.SYNTHESIS,
         "slow_synthesis",
         "Slow speech synthesis",
-        "Use a TTS service that streams over a WebSocket, in the agent's region, and set its model to the fastest.",
+        "Use a text-to-speech service that streams over a WebSocket, in the agent's region, and its fastest model.",
     ),
     _always(
         Stage.FIRST_SENTENCE,
@@ -208,13 +202,13 @@ CAUSES = [
         Stage.AGENT_CODE,
         "slow_agent_code",
         "The agent's own code is slow",
-        "Speed up {subject}, start it while the caller is still speaking, or run it beside the model.",
+        "Speed up {subject}, start it while the caller is still speaking, or run it at the same time as the model.",
     ),
     _where_late(
         Stage.SIDE_REQUEST,
         "slow_side_request",
-        "The reply waits for a router or a guard",
-        "Send the request to {subject} beside the reply's and not before it, or give that job to a faster model.",
+        "The reply waits for another model, such as a router or a safety check",
+        "Ask {subject} at the same time as the main model, and not before it, or give that job to a faster model.",
     ),
     Cause(
         "slow_tool",
