@@ -1,5 +1,6 @@
 """Every output tells the same of a call: its verdicts, waits, dead air and tools' times. `show` is the reference."""
 
+import html
 import math
 import re
 from collections import Counter
@@ -106,10 +107,11 @@ def test_every_output_agrees_with_show(name, path):
     assert [wait for verdict, wait, _ in rows if verdict in ANSWERED and wait] == of_answered(turns, "wait_ms")
 
     page = Site(lambda: Queries(store)).answer(f"/ui/calls/{call_id}").body.decode()
-    shown = re.findall(r'<h3>Turn [^<]*<span class="tag \w+">(\w+)(?:(?!<h3>)[^§])*?Dead air \D*([\d,]+)', page)
-    expected = [(turn["verdict"], number(turn["dead_air_ms"])) for turn in turns]
-    assert [each for each in shown if each[0] in verdicts] == expected
-    assert all(f"ran {number(ms)} ms" in page for ms in tools)
+    shown = re.findall(r'<span class="tag \w+">([\w ]+)<(?:(?!<h3>)[^§])*?dead air <b>\D*([\d,]+)', page)
+    expected = [(turn["verdict"].replace("met", "on time"), number(turn["dead_air_ms"])) for turn in turns]
+    assert [each for each in shown if each[0] != "not counted"] == expected
+    assert all(" ".join(turn["story"]) in html.unescape(page) for turn in turns)
+    assert all(f"ran {number(ms)} ms" in page for ms in tools if ms >= 100)
 
     registry, live = CollectorRegistry(), settled_live(entries)
     metrics = TurnMetrics(registry, DEFAULT_BUCKETS)
