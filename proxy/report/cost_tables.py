@@ -81,6 +81,8 @@ def _what_is_counted(costs: Costs) -> str:
             f"The provider gave no final token counts for {plural(total.no_usage, 'request')}. "
             "That is usual when a caller interrupts, and the provider may still bill them."
         )
+    if total.lost_attempts:
+        notes.append("Attempts that lost a race are left out here, and estimated below.")
     if count := costs.requests_with_provider_tools:
         notes.append(f"Any fees for the tools that the provider ran in {plural(count, 'request')} are left out.")
     return " ".join(filter(None, notes))
