@@ -33,8 +33,8 @@ from proxy.lab.recordings import RecordedCall, Recording
 from proxy.lab.replies import replies_of
 from proxy.lab.sender import Sender, Sent
 from proxy.lab.targets import Target
-from proxy.lenient import ANY, decode
 from proxy.model.record import Record
+from proxy.model.shadow import ToolMatch, tool_match
 from proxy.model.spend import NOT_KNOWN, cost_text
 from proxy.watch.timeline import ToolCall
 
@@ -51,7 +51,7 @@ class Pair(Struct):
     replayed: Record
     difference_ms: float | None  # in first answer
     heard_difference_ms: float | None
-    tool_call: str | None  # same, other arguments, other tool, missing or extra
+    tool_call: ToolMatch | None
 
 
 class Comparison(Struct):
@@ -155,7 +155,7 @@ class Replay:
         sent = self._sent[target.name]
         pairs = [_pair(recording, sent[recording.id]) for recording in self._recordings if recording.id in sent]
         matches = [pair.tool_call for pair in pairs]
-        kinds = {kind: matches.count(kind) for kind in ("same", "other arguments", "other tool", "missing", "extra")}
+        kinds = {kind.value: matches.count(kind) for kind in ToolMatch}
         missed, called = _missed_tools(kinds)
         return Comparison(
             target=target.name,
@@ -231,18 +231,9 @@ def _heard_differences(pairs: list[Pair]) -> list[float]:
     return [pair.heard_difference_ms for pair in pairs if pair.heard_difference_ms is not None]
 
 
-def _match(original: list[ToolCall], replayed: list[ToolCall]) -> str | None:
-    if not original or not replayed:
-        return "missing" if original else "extra" if replayed else None
-    if sorted(call.name for call in original) != sorted(call.name for call in replayed):
-        return "other tool"
-    before, after = ([(call.name, _meaning(call.arguments)) for call in calls] for calls in (original, replayed))
-    return "same" if all(before.count(call) == after.count(call) for call in before) else "other arguments"
-
-
-def _meaning(arguments: str) -> Any:
-    parsed = decode(arguments.encode() or b"{}", ANY)
-    return arguments if parsed is None else parsed
+def _match(original: list[ToolCall], replayed: list[ToolCall]) -> ToolMatch | None:
+    before, after = ([(call.name, call.meaning) for call in calls] for calls in (original, replayed))
+    return tool_match(before, after)
 
 
 def _latency(named: list[tuple[str, Group]], remark: str) -> Table:
