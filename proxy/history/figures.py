@@ -45,7 +45,7 @@ def breakdown(selection: Selection, edges: Sequence[int]) -> Breakdown:
         by[label][name] = found[label, name]
     unsettled = _unsettled(selection)
     steps = [_step(selection, since, until, unsettled) for since, until in pairwise(edges)]
-    return Breakdown(whole, by, steps, _budget(selection, whole.totals))
+    return Breakdown(whole, by, steps)
 
 
 class _Turns:
@@ -94,7 +94,7 @@ class _Calls:
         self.every += count
         self.partial += count * any(kind.is_partial for kind in kinds)
         self.judged += count * any(kind.verdict in JUDGED for kind in kinds)
-        self.bad += count * any(kind.is_bad for kind in kinds)
+        self.bad += count * any(kind.is_bad and kind.verdict in JUDGED for kind in kinds)
 
     def add_product(self, one: Kind, other: Kind, product: int) -> None:
         """n and k are each a sum over kinds, so their products have this term for each order of the pair."""
@@ -258,9 +258,3 @@ def _terms_in(selection: Selection, turns: str) -> Terms:
         turns_by_kind = {Kind.read(kind): times for kind, times in Counter(kinds.split()).items()}
         totals.add(terms, totals.terms_of(turns_by_kind), count)
     return terms
-
-
-def _budget(selection: Selection, counted: Totals) -> float | None:
-    verdicts = [verdict.value for verdict in JUDGED if counted.verdicts[verdict]]
-    newest = [row for verdict in verdicts for row in selection.leading(verdict, "time", "budget_ms", 1)]
-    return max(newest)[-1] if newest else None

@@ -53,7 +53,6 @@ class IndexedTurn(NamedTuple):
     wait_ms: float | None = None  # endless if it is among the slowest of all, and None if it is in no percentile
     voice_ms: float | None = None
     dead_air_ms: float = 0
-    budget_ms: float = 0
     findings: str = ""  # each code between commas
 
 
@@ -288,6 +287,5 @@ def _with_judgements(row: IndexedTurn, turn: Turn, is_partial: bool) -> IndexedT
         wait_ms=wait_ms,
         voice_ms=voice_ms,
         dead_air_ms=turn.dead_air_ms,
-        budget_ms=turn.budget_ms,
         findings="".join(f",{code}," for code in sorted(findings_in(turn))),
     )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from proxy.history import figures, totals
-from proxy.history.database import Database, Row, listed
+from proxy.history.database import Database, Row, listed, marks
 from proxy.history.index import LAST_DIGITS, NO_TURN, NO_VERDICT, phone_number_in
 from proxy.history.results import CallPage, CallSummary, Match, MatchedTurn, Order
 from proxy.history.schema import OTHER_IDS
@@ -51,29 +51,50 @@ def conversations(selection: Selection, order: Order, count: int) -> list[int]:
 def find(everything: Selection, text: str, limit: int) -> list[Match]:
     """What has exactly this id of any kind, then the calls from this phone number, then those whose ids begin so."""
     database = everything.database
-    sql = "SELECT id FROM conversations WHERE call_id = ? ORDER BY began DESC LIMIT ?"
-    found: list[Row] = [("call_id", key, None) for (key,) in database.run(sql, [text, limit])]
+    found: list[Row] = [("call_id", text, None, None)]  # each with its call, and any request and its time
     for field in ("id", *OTHER_IDS):
-        sql = f"""SELECT conversations.id, entries.id FROM entries JOIN conversations USING (call_id)
-            WHERE entries.{field} = ? AND is_request = 1 AND time BETWEEN began + 0 AND ended + 0 LIMIT ?"""
-        requests = {request_id: key for key, request_id in database.run(sql, [text, limit])}
-        found += [(field, key, request_id) for request_id, key in requests.items()]
-    found += [("call_id", key, None) for key in _from_number(database, text)]
-    sql = "SELECT id FROM conversations WHERE call_id > ? AND call_id < ? ORDER BY call_id, began DESC LIMIT ?"
-    found += [("call_id", key, None) for (key,) in database.run(sql, [text, text + _LAST_CHARACTER, limit])]
-    found = list(dict.fromkeys(found))[:limit]
-    summaries = _summaries(everything, [key for _, key, _ in found], None)
-    return [Match(field, call, request_id) for (field, _, request_id), call in zip(found, summaries, strict=True)]
+        sql = f"SELECT call_id, id, time FROM entries WHERE {field} = ? AND is_request = 1 LIMIT ?"
+        found += [(field, *row) for row in database.run(sql, [text, limit])]
+    sql = "SELECT id FROM calls WHERE id > ? AND id < ? ORDER BY id LIMIT ?"
+    begin_so = [call_id for (call_id,) in database.run(sql, [text, text + _LAST_CHARACTER, limit])]
+    found += [("call_id", call_id, None, None) for call_id in _from_number(database, text)[:limit] + begin_so]
+    found = list(dict.fromkeys(found))[: limit + 1]
+
+    summaries = _under_ids(everything, list({call_id for _, call_id, _, _ in found}), limit)
+    matches = []
+    for field, call_id, request_id, time in found:
+        own = summaries[call_id]
+        if request_id:
+            own = [next((call for call in own if call.began <= time), own[-1])]
+        matches += [Match(field, call, request_id) for call in own]
+    return matches[:limit]
 
 
-def _from_number(database: Database, text: str) -> list[int]:
+def _under_ids(everything: Selection, call_ids: Sequence[str], limit: int) -> dict[str, list[CallSummary]]:
+    """The latest conversations of each, newest first. A call that the index lacks is found too, with no turns."""
+    database = everything.database
+    keys = defaultdict[str, list[int]](list)
+    sql = f"SELECT call_id, id FROM conversations WHERE call_id IN {marks(call_ids)} ORDER BY began DESC"
+    for call_id, key in database.run(sql, call_ids):
+        keys[call_id].append(key)
+    summaries = defaultdict[str, list[CallSummary]](list)
+    for call in _summaries(everything, [key for own in keys.values() for key in own[:limit]], None):
+        summaries[call.id].append(call)
+    sql = f"SELECT id, began, ended, requests FROM calls WHERE id IN {marks(call_ids)}"
+    for call_id, began, ended, requests in database.run(sql, call_ids):
+        summaries.setdefault(call_id, [CallSummary(call_id, began, ended, requests, {}, 0, False, False)])
+    return summaries
+
+
+def _from_number(database: Database, text: str) -> list[str]:
     """Either of the two numbers may lack its country's code, and the one that is typed may be only the end of one."""
-    typed = phone_number_in(text)
-    if len(typed) < LAST_DIGITS or not _ONLY_A_PHONE_NUMBER.fullmatch(text):
+    digits = re.sub(r"\D", "", text)
+    if len(digits) < LAST_DIGITS or not _ONLY_A_PHONE_NUMBER.fullmatch(text):
         return []
-    sql = "SELECT id, call_id FROM conversations WHERE last_digits = ? ORDER BY began DESC"
-    numbers = [(key, phone_number_in(call_id)) for key, call_id in database.run(sql, [int(typed[-LAST_DIGITS:])])]
-    return [key for key, number in numbers if number.endswith(typed) or typed.endswith(number)]
+    sql = "SELECT call_id FROM conversations WHERE last_digits = ? GROUP BY 1 ORDER BY max(began) DESC"
+    numbers = {call_id: phone_number_in(call_id) for (call_id,) in database.run(sql, [int(digits[-LAST_DIGITS:])])}
+    typed = phone_number_in(digits)
+    return [call_id for call_id, number in numbers.items() if number.endswith(typed) or typed.endswith(number)]
 
 
 def _counts(selection: Selection) -> tuple[int, int]:
@@ -99,7 +120,7 @@ def _leading(selection: Selection, verdicts: Sequence[str], column: str, count: 
     """Grouping every turn by call is slow, so it reads the leading turns until they show enough calls."""
     limit = 4 * count
     while True:
-        rows = [row for verdict in verdicts for row in selection.leading(verdict, column, "conversation", limit)]
+        rows = [row for verdict in verdicts for row in selection.leading(verdict, column, limit)]
         ids = list(dict.fromkeys(key for *_, key in sorted(rows, reverse=True)[:limit]))
         if len(ids) >= count or len(rows) < limit:
             return ids[:count]

@@ -1,6 +1,5 @@
 """The questions that a page asks of history. Each is answered in one transaction, so its numbers agree."""
 
-import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -14,7 +13,6 @@ from proxy.history.results import (
     ANY_TURN,
     Breakdown,
     CallPage,
-    CallSummary,
     Figures,
     Match,
     Only,
@@ -22,11 +20,9 @@ from proxy.history.results import (
     ReleaseChange,
     SampledCalls,
     ShadowedCalls,
-    Step,
 )
 from proxy.history.selection import Selection, label_condition, range_of
 from proxy.history.store import MAX_JUDGED, Store
-from proxy.model.enums import Verdict
 from proxy.model.shadow import ShadowRecord
 from proxy.model.text import clean, printable
 from proxy.turns.filter import EVERYTHING, FILTERED_LABELS, Filter
@@ -226,34 +222,6 @@ class Queries:
     def _run(self, sql: str, values: Sequence[object] = ()) -> list[Row]:
         with self._reading() as database:
             return database.run(sql, values)
-
-    # Until web/ has moved:
-
-    def timeline(self, where: Filter = EVERYTHING, periods: int = 60) -> list[Step]:
-        first, last = self.span() or (None, None)
-        since, until = first if where.since is None else where.since, last if where.until is None else where.until
-        if since is None or until is None or until <= since:
-            return []
-        return self.breakdown(where, sorted({since, *round_times(since, until, periods), until})).steps
-
-    def releases(self, where: Filter = EVERYTHING) -> dict[str, int]:
-        return {each.release: each.time for each in self.release_changes(where)}
-
-    def verdicts(self, where: Filter = EVERYTHING) -> dict[Verdict, int]:
-        return self.figures(where).totals.verdicts
-
-    def summaries(self, ids: Sequence[str]) -> dict[str, CallSummary]:
-        return {each: match.call for each in ids for match in self.find(each, 1) if match.call.id == each}
-
-
-_DAY = 86_400
-_ROUND_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, _DAY)
-
-
-def round_times(since: int, until: int, steps: int) -> range:
-    least = (until - since) / steps / 1000
-    step = 1000 * next((each for each in _ROUND_SECONDS if each >= least), math.ceil(least / _DAY) * _DAY)
-    return range(since + -since % step, until, step)
 
 
 def _entries_in(stored: Sequence[Stored]) -> list[Entry]:

@@ -106,16 +106,11 @@ class Step(Struct, frozen=True):
     def turns(self) -> int:
         return sum(self.verdicts.values())
 
-    @property
-    def sampled(self) -> bool:  # until web/ has moved
-        return False
-
 
 class Breakdown(Struct, frozen=True):
     whole: Figures
     by: dict[str, dict[str, Figures]]  # under agent, model, language and release, the figures for each name
     steps: list[Step]
-    budget_ms: float | None  # of the newest judged turn
 
 
 class Order(StrEnum):
@@ -199,6 +194,3 @@ class ShadowedCalls(Struct, frozen=True):
     entries: list[Entry]
     shadows: list[ShadowRecord]
     is_whole: bool
-
-
-Period, Sample = Step, SampledCalls  # until web/ has moved

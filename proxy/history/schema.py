@@ -50,7 +50,7 @@ _INDEX = {
         """CREATE TABLE judged_turns (verdict {text} NOT NULL, time BIGINT NOT NULL, conversation BIGINT NOT NULL,
             place INTEGER NOT NULL, labels BIGINT NOT NULL, counters {text} NOT NULL, id BIGINT NOT NULL,
             number INTEGER NOT NULL, is_bad INTEGER NOT NULL, is_partial INTEGER NOT NULL, wait_ms DOUBLE PRECISION,
-            voice_ms DOUBLE PRECISION, dead_air_ms DOUBLE PRECISION NOT NULL, budget_ms DOUBLE PRECISION NOT NULL,
+            voice_ms DOUBLE PRECISION, dead_air_ms DOUBLE PRECISION NOT NULL,
             findings {text} NOT NULL, PRIMARY KEY (verdict, time, conversation, place)) {clustered}""",
         "CREATE INDEX judged_turns_by_conversation ON judged_turns (conversation, labels)",
         "CREATE INDEX judged_turns_by_labels ON judged_turns (labels, verdict, time)",

@@ -75,13 +75,13 @@ class Selection:
         parts = [f"SELECT {columns} FROM judged_turns WHERE {each}" for each in self.conditions(self.verdicts)]
         return " UNION ALL ".join(parts) or f"SELECT {columns} FROM judged_turns WHERE FALSE"
 
-    def leading(self, verdict: str, order: str, column: str, limit: int) -> list[Row]:
-        """Of the turns with that verdict that are highest in `order`: that value, the time, and one more column."""
+    def leading(self, verdict: str, order: str, limit: int) -> list[Row]:
+        """Of the turns with that verdict that are highest in `order`: that value, the time, and the conversation."""
         by, first = (None, f"{order} + 0") if self.is_few else (order, order)
         rows = []
         for condition in self.conditions([verdict], by):
             rows += self.database.run(
-                f"""SELECT {order}, time, {column} FROM judged_turns WHERE {condition}
+                f"""SELECT {order}, time, conversation FROM judged_turns WHERE {condition}
                 ORDER BY {first} DESC, {"" if order == "time" else "time DESC,"} conversation DESC LIMIT {limit}"""
             )
         return rows

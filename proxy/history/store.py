@@ -37,6 +37,7 @@ _NEIGHBOURS = 200
 _CATCH_UP_WITHIN = 1.0  # seconds
 _CATCHING_UP = threading.Lock()  # two readers would judge the same calls
 _PIECES, _LARGEST_PIECE = 32, 4 * 2**20  # one id on all traffic makes one call, which must not go all at once
+_INDEX_BYTES = 600  # for a turn that is alone in its minute
 _ROW_BYTES = 900  # what PostgreSQL takes for an entry besides its body, with its indexes and its turn
 
 
@@ -132,7 +133,7 @@ class Store:
         if not calls:
             return False
         judged = self._judge({call_id: call.entries for call_id, call in calls.items()}, neighbours)
-        self._make_room()
+        self._make_room(_INDEX_BYTES * sum(len(each.turns) for each in judged))
         with self.transaction(write=True) as database:
             sql = f"SELECT id, began FROM calls WHERE changed IS NOT NULL AND id IN {marks(calls)}"
             still_due = {call_id for call_id, began in database.run(sql, [*calls]) if began == calls[call_id].began}
@@ -286,13 +287,14 @@ class Store:
             self._faults.add("history", "", error)
             return []
 
-    def _make_room(self) -> None:
+    def _make_room(self, needed: int = 0) -> None:
         if not self._max_size:
             return
+        needed = min(needed, self._max_size // 8)
         piece = min(self._max_size // _PIECES, _LARGEST_PIECE)
         while True:
             with self.transaction(write=True) as database:
-                oldest = self._oldest(database.excess(self._max_size), piece)
+                oldest = self._oldest(database.excess(self._max_size) + needed, piece)
                 self._remove(oldest)
             if not oldest:
                 break

@@ -14,13 +14,16 @@ import pytest
 from proxy.history import index, schema
 from proxy.history.database import Access, HistoryError
 from proxy.history.queries import Queries
+from proxy.history.results import BIN_EDGES
 from proxy.history.store import Store
+from proxy.model.spend import Spend
+from proxy.model.totals import BAD_SILENCE_MS
 from proxy.turns.filter import Filter
 from tests.support.history import EPOCH, MINUTE, call, lines, on_disk
 from tests.support.outside import ROOT
 from tests.support.records import record
 
-RULES = {3: "809611aabc3b3721"}  # by index version, a digest of the code that judges turns
+RULES = {3: "4fc3e5950c63099b"}  # by index version, a digest of the code that judges and counts turns
 
 
 def bulky(calls, each=4):
@@ -87,8 +90,10 @@ def test_when_judging_changes_the_index_is_made_again_and_new_calls_come_first(s
 
 def test_a_change_to_the_rules_needs_a_new_index_version():
     """Raise INDEX_VERSION and add its digest. Only if no turn can be judged differently, replace the digest instead."""
-    files = [*sorted(ROOT.glob("proxy/turns/*.py")), ROOT / "proxy/history/index.py", ROOT / "proxy/model/tools.py"]
+    others = ("history/index.py", "history/totals.py", "model/tools.py")
+    files = [*sorted(ROOT.glob("proxy/turns/*.py")), *(ROOT / "proxy" / name for name in others)]
     source = "".join(file.read_text() for file in files if file.stem not in ("auditor", "filter", "live"))
+    source += repr((Spend.__struct_fields__, BIN_EDGES, BAD_SILENCE_MS))  # they give the totals their meaning
     code = re.sub(r'(?s)""".*?"""|# [^\n]*|\s', "", source)
     assert RULES.get(schema.INDEX_VERSION) == hashlib.sha256(code.encode()).hexdigest()[:16]
 
@@ -121,6 +126,7 @@ def test_a_call_that_cannot_be_judged_holds_up_no_other(store, monkeypatch):
     monkeypatch.setattr(index, "judge", lambda calls, around: 1 / 0 if "bad" in calls else judge(calls, around))
     store.add(lines(call("bad").reply(), call("good").reply()))
     assert [each.id for each in Queries(store).calls().calls] == ["good"]
+    assert [each.call.id for each in Queries(store).find("bad") + Queries(store).find("fw_0_bad")] == ["bad", "bad"]
 
 
 def test_old_calls_go_whole_but_a_later_call_from_the_same_number_stays(store):
@@ -154,7 +160,19 @@ def test_with_one_id_on_every_request_only_the_oldest_make_room(open_store):
         counts.append(len(kept))
     full = counts.index(max(counts[:20]))
     assert counts[-1] < len(added) and min(counts[full:]) > 0.9 * max(counts)
-    assert Queries(store).summaries(["call-0000-"])["call-0000-"].requests == len(list(store.lines()))
+    assert sum(each.call.requests for each in Queries(store).find("call-0000-", 5000)) == len(list(store.lines()))
+
+
+@pytest.mark.slow
+def test_a_full_history_makes_room_to_index_a_long_call(tmp_path):
+    with closing(Store(tmp_path / "history.db", max_size=24 * 2**20)) as store:
+        store.add(bulky(2000))
+        while store.refresh():
+            pass
+        store.add(msgspec.json.encode(record(10_000 + 60 * number, call_id="long")) for number in range(4000))
+        while store.refresh():
+            pass
+        assert Queries(store).pending() == 0
 
 
 def test_a_newer_history_is_refused_even_by_a_writer_that_had_it_open(store, open_store, place):
