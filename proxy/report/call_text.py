@@ -26,7 +26,8 @@ def draw_call(console: Console, view: CallView) -> None:
     _draw_advice(console, view.advice)
     if any(conversation.turns for conversation in view.conversations):
         console.print()
-        for term, meaning in view.terms.items():
+        stages = {stage.label: meaning for stage, meaning in view.stages.items()}
+        for term, meaning in (view.terms | stages).items():
             _say(console, f"{term.capitalize()}: {meaning}.", "dim")
 
 

@@ -158,7 +158,7 @@ def _moments(record: Record) -> list[Moment]:
     times = [
         ("connect", "the time taken to open a connection", record.connect_ms),
         *((mark.label, mark.stops_on, getattr(record, mark.field)) for mark in MARKS if mark is not FIRST_ANSWER),
-        ("end", "the end of the reply" if record.outcome is Outcome.OK else "when it was cut off", record.duration_ms),
+        ("end", "when the reply was whole, failed or was given up", record.duration_ms),
     ]
     reached = [Moment(name, meaning, at) for name, meaning, at in times if at is not None]
     return sorted(reached, key=lambda moment: moment.ms)

@@ -12,7 +12,7 @@ from proxy.analysis.cells import number
 from proxy.model.enums import Basis, Opener, Stage, Verdict, Why
 from proxy.report.request_view import ms, what_it_did
 from proxy.report.turn_tables import WHY_NOT_KNOWN, WOULD_SETTLE
-from proxy.turns.turn import Accuracy, Duration, EndedBy, Span, ToolRun, Turn
+from proxy.turns.turn import ANSWERED, Accuracy, Duration, EndedBy, Span, ToolRun, Turn
 
 # Each follows "time spent".
 STAGE_MEANINGS = {
@@ -106,14 +106,14 @@ def _what_the_caller_heard(turn: Turn) -> Iterator[str]:
         is_lost = turn.is_slowest and silence.ended_by is not EndedBy.AGENT
         is_late = silence.is_over_its_limit and turn.verdict is not Verdict.UNKNOWN
         if silence is first:
-            yield _first_silence(turn, first, goes_on=bool(later))
+            yield _first_silence(turn, first, is_the_answer=not later and turn.verdict in ANSWERED)
         elif silence is longest or silence.is_over_its_limit or is_lost:
             what = "it was silent" if turn.basis is Basis.VOICE else "nothing came from the model"
             yield f"Then {what} for {hedged(silence.length)}{_ENDINGS[silence.ended_by]}."
         if is_late and not is_lost:
             limit = "the budget" if silence is first else "the limit for a later silence"
             yield f"That is over {limit}, which is {ms(silence.limit_ms)}."
-        if is_late or (turn.is_slowest and silence is longest and silence.ended_by is not EndedBy.NOT_SEEN):
+        if is_late or (is_lost and silence.ended_by is not EndedBy.NOT_SEEN):
             yield from _what_filled(turn, silence)
 
 
@@ -136,7 +136,7 @@ def _accuracy(turn: Turn, place: int, ended_by: EndedBy) -> Accuracy:
     return Accuracy.EXACT
 
 
-def _first_silence(turn: Turn, silence: _ToldSilence, *, goes_on: bool) -> str:
+def _first_silence(turn: Turn, silence: _ToldSilence, *, is_the_answer: bool) -> str:
     """Without timings it claims nothing of what was heard, since the agent may have spoken by itself."""
     length, is_timed = hedged(silence.length), turn.basis is Basis.VOICE
     if silence.ended_by is EndedBy.NOT_SEEN and not silence.is_over_its_limit:  # so short a time would only mislead
@@ -147,8 +147,10 @@ def _first_silence(turn: Turn, silence: _ToldSilence, *, goes_on: bool) -> str:
     if turn.opener is Opener.GREETING:
         return f"The greeting {'began' if is_timed else 'was ready'} after {length}."
     if not is_timed:
-        return f"The agent had {'its first words' if goes_on else 'its reply'} ready after {length}."
-    return f"The agent first spoke after {length}." if goes_on else f"The caller waited {length} to hear the agent."
+        return f"The agent had {'its reply' if is_the_answer else 'its first words'} ready after {length}."
+    if is_the_answer:
+        return f"The caller waited {length} to hear the agent."
+    return f"The agent first spoke after {length}."
 
 
 def _what_filled(turn: Turn, silence: _ToldSilence) -> Iterator[str]:
@@ -242,9 +244,9 @@ def _tool_sentence(run: ToolRun) -> str:
         return f"The tool {run.name} was called, and its end was not seen."
     ran = "ran" if run.returned else "was still running after"
     if run.took.ms - run.silent_ms < NOTICEABLE:
-        silent = "all of it in silence"
+        silent = ", all of it in silence"
     elif run.silent_ms < NOTICEABLE:
-        silent = "none of it in silence"
+        silent = ""
     else:
-        silent = f"of which {number(run.silent_ms)} were silent"
-    return f"The tool {run.name} {ran} {ms(run.took.ms)}, {silent}."
+        silent = f", of which {number(run.silent_ms)} were silent"
+    return f"The tool {run.name} {ran} {ms(run.took.ms)}{silent}."

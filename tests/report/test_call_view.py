@@ -110,6 +110,10 @@ WORST = {
         "turn 1. The agent said nothing for over 8,777 ms, until the caller spoke again. Of that silence, 8,000 ms "
         "were spent after the request had failed.",
     ),
+    "an error while a filler was still being said": (
+        lambda: hello().tool(500, FILLER).error(57.0).records(),
+        "turn 1. The agent had its first words ready after 300 ms. The request to main:m failed after 57 ms.",
+    ),
     "an error, and then nothing": (
         lambda: hello().error(57.0).records(),
         "turn 1. No reply was seen, and the records do not show how long the caller waited. "
