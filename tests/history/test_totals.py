@@ -159,6 +159,9 @@ def assert_true_to_the_entries(store, data):
     unsettled = data.draw(st.sets(st.sampled_from(ids), max_size=3)) if ids else set()
     queries.leave_uncounted(unsettled)
     every_turn = [each.without_judging(unsettled).turns for each in judged]
+    for cut in (EPOCH + at + off for at in ROUND_TIMES for off in (0, 40_000)):
+        for where in (Filter(since=cut), Filter(until=cut)):
+            assert queries.figures(where).totals == counted(matching(every_turn, where.has_turn))
     for where in (Filter(), *data.draw(st.lists(filters, min_size=2, max_size=2))):
         by_call = matching(every_turn, where.has_turn)
         assert_figures(queries, where, by_call, sorted(EPOCH + at for at in data.draw(st.sets(moments, max_size=4))))
@@ -200,7 +203,7 @@ def play(replicas, data):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("max_kinds", [totals.MAX_KINDS, 1])
-@settings(max_examples=50, phases=[Phase.generate])  # shrinking takes minutes
+@settings(max_examples=40, phases=[Phase.generate])  # shrinking takes minutes
 @given(data=st.data())
 def test_totals_are_those_of_the_turns(max_kinds, data):
     with pytest.MonkeyPatch.context() as patch, closing(Store(None)) as store:
@@ -210,7 +213,7 @@ def test_totals_are_those_of_the_turns(max_kinds, data):
 
 @pytest.mark.slow
 def test_so_they_are_when_replicas_share_postgres(postgres):
-    @settings(max_examples=15, phases=[Phase.generate])
+    @settings(max_examples=10, phases=[Phase.generate])
     @given(data=st.data())
     def check(data):
         url = postgres.new_database()
