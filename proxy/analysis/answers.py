@@ -1,7 +1,7 @@
 """The four answers that the report and the page lead with, worked out from totals alone.
 
-1. Are callers waiting too long?   By the share of turns on time.
-2. Better or worse than before?    By that share, and by the share of calls with a bad silence.
+1. Are callers waiting too long?   By the share of turns on time, and the share of calls with a bad silence.
+2. Better or worse than before?    By the same two shares.
 3. Where is it worst?              The agent, model or language that is behind all the others of its kind.
 4. What should be changed first?   The first cause that matters.
 
@@ -25,6 +25,7 @@ PLACES = ("model", "agent", "language")
 GOOD, POOR = 0.95, 0.90  # shares of turns on time
 ENOUGH_CALLS = 10  # in each period
 
+_FEW_BAD_CALLS = 0.10
 _FALSE_ALARMS = 0.05  # for each answer, shared between all the tests behind it
 _LEAST_CHANGE, _LEAST_GAP = 0.01, 0.03  # in a share: between two periods, and between a place and the rest
 _ALIKE, _WIDEST_MARGIN = 0.05, 0.10  # two shares are about the same if they are so close, and known so well
@@ -66,6 +67,7 @@ class Window(Struct, frozen=True):
     since: int  # ms since 1970
     until: int  # not included
     totals: Totals
+    first_turn: int | None = None  # when it began, if that is known
 
 
 class Trend(Struct, frozen=True):
@@ -111,7 +113,7 @@ def answers_of(
 def waiting_in(totals: Totals) -> Waiting:
     if not totals.turns:
         return Waiting.NOT_KNOWN
-    if totals.on_time >= GOOD:
+    if totals.on_time >= GOOD and totals.bad_calls <= _FEW_BAD_CALLS * totals.calls:
         return Waiting.NO
     return Waiting.SOMETIMES if totals.on_time >= POOR else Waiting.YES
 
@@ -157,7 +159,7 @@ def worst_of(groups: Mapping[str, Mapping[str, Totals]]) -> Worst:
 def first_change(totals: Totals, findings: Sequence[Finding]) -> FirstChange:
     """The findings are ranked already."""
     causes = [finding for finding in findings if finding.kind is Kind.DELAY and not finding.minor]
-    is_healthy = waiting_in(totals) is Waiting.NO
+    is_healthy = waiting_in(totals) is Waiting.NO or totals.on_time == 1
     if needed := [finding for finding in causes if not is_healthy or _helps_healthy_traffic(finding)]:
         return FirstChange(Advice.CHANGE, needed[0])
     if is_healthy:

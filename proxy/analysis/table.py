@@ -8,6 +8,7 @@ from math import inf, nan
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from numpy.lib.recfunctions import repack_fields
 from numpy.typing import NDArray
 
 from proxy.analysis import stats
@@ -198,9 +199,9 @@ class TurnTable:
         stages, services, tools = (rows[is_kept[rows["row"]]] for rows in (self.stages, self.services, self.tools))
         return TurnTable(self.turns[mask], self.calls, stages, services, tools, self.labels, self.names)
 
-    def only_turns(self, mask: Mask) -> "TurnTable":
-        """Quicker than `where`, since it leaves out their stages and tools."""
-        turns = self.turns if mask.all() else self.turns[mask]
+    def with_only(self, *columns: str) -> "TurnTable":
+        """A small copy, with no stages or tools, from which parts can be taken cheaply."""
+        turns = repack_fields(self.turns[["row", *columns]])
         return TurnTable(turns, self.calls, self.stages[:0], self.services[:0], self.tools[:0], self.labels, self.names)
 
     def has(self, *verdicts: Verdict) -> Mask:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from proxy.analysis import zone
 from proxy.analysis.answers import ENOUGH_CALLS, PLACES, Answers, Direction, Trend, Window, answers_of, trend_of
 from proxy.analysis.summary import Summary
-from proxy.analysis.table import Mask, Rows, TableMaker, TurnTable
+from proxy.analysis.table import Rows, TableMaker, TurnTable
 from proxy.analysis.tally import MAX_GROUPS
 from proxy.analysis.turn_figures import too_many_partial
 from proxy.model.enums import Basis, Verdict
@@ -22,6 +22,7 @@ from proxy.model.totals import BAD_SILENCE_MS, CallSums, Totals
 from proxy.turns.filter import LABELS, Filter
 from proxy.turns.grouping import Call
 
+_COLUMNS = ("call", "labels", "start", "verdict", "basis", "dead_air")
 _DAY = 86_400_000  # ms
 _QUARTER_HOUR = 900_000  # ms. In every zone, a day begins on one
 
@@ -51,18 +52,19 @@ class PeriodBefore:
             return Trend(Direction.TOO_FEW)
         since, middle = self.selection.since or 0, self.selection.until or 0
         end = self.end if self.end > middle else int(table["start"].max()) + 1
-        return trend_of(Window(middle, end, totals_of(table)), Window(since, middle, totals_of(earlier)))
+        first_turn = int(earlier["start"].min()) if len(earlier) else None
+        return trend_of(Window(middle, end, totals_of(table)), Window(since, middle, totals_of(earlier), first_turn))
 
 
 def answers_for(table: TurnTable, summary: Summary, before: PeriodBefore) -> Answers:
     if summary.turns.withheld or not table.is_timed.any():
         return answers_of(Totals(), Trend(Direction.TOO_FEW), {}, summary.findings)
+    table = table.with_only(*_COLUMNS)
     groups = {label: _totals_by(label, table) for label in PLACES}
     return answers_of(totals_of(table), before.trend_to(table) or _own_trend(table), groups, summary.findings)
 
 
-def totals_of(table: TurnTable, among: Mask | None = None) -> Totals:
-    table = table if among is None else table.only_turns(among)
+def totals_of(table: TurnTable) -> Totals:
     judged = table.is_timed
     _, calls = np.unique(table["call"][judged], return_inverse=True)
     is_bad = ~table.is_answered | (table["dead_air"] > BAD_SILENCE_MS)
@@ -81,28 +83,28 @@ def totals_of(table: TurnTable, among: Mask | None = None) -> Totals:
 
 def totals_by_day(table: TurnTable) -> dict[date, Totals]:
     """In the reader's zone. A call is in the day on which it began, so the days add up to the whole."""
-    table = table.only_turns(table.is_timed)
+    table = table.with_only(*_COLUMNS).where(table.is_timed)
     quarters, places = np.unique(_call_starts(table) // _QUARTER_HOUR, return_inverse=True)
     days: defaultdict[date, list[int]] = defaultdict(list)
     for place, quarter in enumerate(quarters.tolist()):
         days[zone.day_of(quarter * _QUARTER_HOUR)].append(place)
-    return {day: totals_of(table, np.isin(places, own)) for day, own in days.items()}
+    return {day: totals_of(table.where(np.isin(places, own))) for day, own in days.items()}
 
 
 def _totals_by(label: str, table: TurnTable) -> dict[str, Totals]:
     """Of the commonest names only, in case a label holds something like a call id."""
     names, places = table.named(LABELS[label])
     commonest = np.argsort(-np.bincount(places), kind="stable")[:MAX_GROUPS]
-    return {names[place]: totals_of(table, places == place) for place in commonest.tolist()}
+    return {names[place]: totals_of(table.where(places == place)) for place in commonest.tolist()}
 
 
 def _own_trend(table: TurnTable) -> Trend:
-    table = table.only_turns(table.is_timed)
+    table = table.where(table.is_timed)
     starts = _call_starts(table)
     first, end = int(starts.min()), int(table["start"].max()) + 1
 
     def window(since: int, until: int) -> Window:
-        return Window(since, until, totals_of(table, (since <= starts) & (starts < until)))
+        return Window(since, until, totals_of(table.where((since <= starts) & (starts < until))))
 
     for length in (7 * _DAY, _DAY):
         if end - first > 1.5 * length:  # so most of the period before is here

@@ -98,7 +98,7 @@ def report(
         return_free_memory()
         summary = summarise(tally, loader.skipped, dict(allowances))
     if not (tally.count or len(tally.table)):
-        if inventory.requests:
+        if inventory.requests or inventory.timings:
             raise BadInput(f"no turn matches the filters. {only(summary.selection)} {inventory}")
         raise no_records(loader)
     answers = answers_for(tally.table, summary, before)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from proxy.analysis import zone
 from proxy.analysis.answers import (
     ENOUGH_CALLS,
+    GOOD,
     Advice,
     Answers,
     Direction,
@@ -113,8 +114,11 @@ def say_waiting(totals: Totals) -> Said:
     elif waiting is Waiting.NO and not totals.with_timings:
         word = "Not for the model"
     details = [verdicts_in_words(totals), dead_air_in_words(totals), bad_calls_in_words(totals)]
-    answer = f"{word}: {whole_percent(totals.on_time)} of turns were on time."
-    return Said(question, answer, tone, list(filter(None, details)), what_dead_air_is(totals))
+    only = "only " if waiting is Waiting.YES and totals.on_time >= 0.01 else ""
+    answer = f"{word}: {only}{whole_percent(totals.on_time)} of turns were on time"
+    if waiting is Waiting.SOMETIMES and totals.on_time >= GOOD:
+        answer += f", but {whole_percent(totals.bad_calls / totals.calls)} of calls had a bad silence"
+    return Said(question, f"{answer}.", tone, list(filter(None, details)), what_dead_air_is(totals))
 
 
 def verdicts_in_words(totals: Totals) -> str:
@@ -262,12 +266,13 @@ def gain_of(finding: Finding) -> str:
         return "These records cannot show what fixing it would gain."
     if now is None:
         return ""
-    lost = plural(finding.lost_turns, "more turn")
+    answered = f"{plural(finding.lost_turns, 'more turn')} would get an answer" if finding.lost_turns else ""
     if after is None:
-        return f"If this is fixed, {lost} would get an answer."
+        return f"If this is fixed, {answered}."
     if whole_percent(after) != whole_percent(now):
-        return f"If this is fixed, turns on time would go from {whole_percent(now)} to about {whole_percent(after)}."
-    gain = f"{lost} would get an answer" if finding.lost_turns else "callers would wait less"
-    if finding.estimated_saving_ms and not finding.lost_turns:
-        gain = f"those waits would be about {duration(finding.estimated_saving_ms)} shorter"
+        on_time = f"turns on time would go from {whole_percent(now)} to about {whole_percent(after)}"
+        return f"If this is fixed, {on_time}, and {answered}." if answered else f"If this is fixed, {on_time}."
+    gain = answered or f"those waits would be about {duration(finding.estimated_saving_ms or 0)} shorter"
+    if now == 1:
+        return f"If this is fixed, {gain}."
     return f"If only this is fixed, {gain}, but turns on time would stay at {whole_percent(now)}."

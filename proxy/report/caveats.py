@@ -33,6 +33,10 @@ def short_caveats(summary: Summary) -> list[str]:
         ((reason, _),) = not_known.most_common(1)
         because = "because" if len(not_known) == 1 else "most often because"
         notes.append(f"The figures leave out {plural(not_known.total(), 'turn')}, {because} {WHY_NOT_KNOWN[reason]}.")
+    if summary.turns.side_requests and not summary.turns.count:
+        notes.append(
+            f"Not counted: {plural(summary.turns.side_requests, 'background request')}, which no caller heard."
+        )
     if silent := unmatched.get(Unmatched.SILENT):
         notes.append(f"Not counted: {plural(silent, 'time')}, a caller's sound got no reply. It may have been noise.")
     if strays := unmatched.get(Unmatched.UNKNOWN_CALL):
@@ -68,6 +72,7 @@ def caveats(summary: Summary) -> list[str]:
         which = f"For {untimed:,} of the {turns.count:,} turns," if turns.bases[Basis.VOICE] else "Here"
         notes.append(
             f"{which} only the model's part of the silence is seen. To see turn detection, transcription and speech "
-            "synthesis too, send the agent's timings: add firstword_agent.attach(...) to the agent."
+            "synthesis too, send the agent's timings: add firstword_agent.attach(...) to the agent "
+            "(docs/guide/connect.md)."
         )
     return notes

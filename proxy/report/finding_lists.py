@@ -7,7 +7,6 @@ from proxy.analysis.diagnosis.cause import Kind
 from proxy.analysis.diagnosis.findings import Explained, Finding
 from proxy.analysis.summary import Summary
 from proxy.model.enums import Verdict
-from proxy.report.answers import gain_of
 
 _WORTH_SAYING, _WORTH_NAMING = 0.01, 0.05  # unexplained shares of the silence beyond the budget
 
@@ -60,9 +59,6 @@ def reach_of(finding: Finding) -> str:
     turns = "1 turn" if finding.turns == 1 else f"each of {finding.turns:,} turns"
     each = duration(finding.explained_ms / finding.turns)
     return f"about {each} in {turns}, which is {whole_percent(finding.share)} of all the silence"
-
-
-forecast_of = gain_of
 
 
 def other_findings(summary: Summary) -> list[FindingList]:

@@ -154,7 +154,7 @@ class _Screen:
             yield self._text(f"{listed.title}: {titles}.", 2, _Need.HINT)
         if summary.worst_calls:
             command = f"firstword show {shlex.quote(summary.worst_calls[0].call_id)} PATH"
-            yield self._text(f"To see the worst call: {command}", 2, _Need.DETAIL)
+            yield self._text(f"To see the worst call: {command}", 4, _Need.DETAIL)
         yield self._text("Add --full for every cause and table.", most=1, style="dim")
 
     def _answer(self, said: Said, limits: Sequence[int]) -> Iterator[_Piece]:

@@ -60,13 +60,23 @@ def draw_text(console: Console, text: str, style: str = "", indent: str = "") ->
         console.print(line, style=style, soft_wrap=True)
 
 
+def _header_within(table: Table, width: int) -> list[str]:
+    """Where the table is too wide, its headings are folded before any name or figure is."""
+    header = [printable(name) for name in table.header]
+    cells = [max((cell_len(row[column]) for row in table.rows), default=0) for column in range(len(header))]
+    if sum(map(max, cells, map(cell_len, header))) + 2 * (len(header) - 1) <= width:
+        return header
+    return [
+        "\n".join(wrapped(name, max([least, *map(width_of, name.split())])))
+        for name, least in zip(header, cells, strict=True)
+    ]
+
+
 def draw_tables(console: Console, tables: Iterable[Table]) -> None:
     for table in tables:
         drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-        for column, name in enumerate(table.header):
-            drawn.add_column(
-                Text(printable(name)), justify="left" if column < table.labels else "right", overflow="fold"
-            )
+        for column, name in enumerate(_header_within(table, console.width)):
+            drawn.add_column(Text(name), justify="left" if column < table.labels else "right", overflow="fold")
         for row in table.rows:
             drawn.add_row(*(Text(printable(cell)) for cell in row))
         console.print(f"\n{printable(table.title)}", style="bold")

@@ -10,6 +10,7 @@ from proxy.analysis.cells import (
     Table,
     counted,
     duration,
+    model_name,
     number,
     p50,
     p95,
@@ -26,7 +27,7 @@ from proxy.analysis.stats import Estimate
 from proxy.analysis.summary import Summary
 from proxy.analysis.tool_figures import ToolFigures
 from proxy.analysis.turn_figures import TurnFigures
-from proxy.model.enums import Basis, NotKnown, Verdict, Why
+from proxy.model.enums import Basis, NotKnown, Stage, Verdict, Why
 
 WORST_CALLS = "Worst calls"
 WHY_NOT_KNOWN = {
@@ -34,14 +35,6 @@ WHY_NOT_KNOWN = {
     NotKnown.REQUESTS_MISSING: "its first request is not among these records",
     NotKnown.UNWATCHED: "firstword could not read the reply",
     NotKnown.STRUCTURED: "the reply was JSON, and only the agent's timings show when it was spoken",
-}
-WHY = {
-    Why.SPOKE_ON: "the caller spoke on, or left",
-    Why.CHOSE_SILENCE: "the model chose silence",
-    Why.NOBODY_WAITING: "the agent spoke by itself",
-    Why.NOTHING_FOLLOWED: "nothing followed a tool call",
-    Why.TWO_READINGS: "the caller was either waiting for a tool or answering",
-    Why.TWO_MODELS: "two models answered, and only one was on time",
 }
 WOULD_SETTLE = {
     Why.NOTHING_FOLLOWED: "If nothing is meant to follow a tool, add it to ending_tools.",
@@ -87,7 +80,7 @@ def turn_tables(summary: Summary) -> list[Table]:
     budgets = [_stages(basis, each, turns.cut_off_share) for basis, each in turns.latency_budgets.items()]
     return [
         _verdicts(summary),
-        _waits(summary),
+        wait_table(summary),
         *budgets,
         _worst(summary),
         tool_table(summary.tools),
@@ -127,7 +120,7 @@ def _verdicts(summary: Summary) -> Table:
         ),
         [
             (
-                name,
+                model_name(name) if summary.by == "model" else name,
                 number(turns.count),
                 percent_range(turns.met_share),
                 *(number(turns.verdicts[verdict]) for verdict in missed),
@@ -143,7 +136,7 @@ def _verdicts(summary: Summary) -> Table:
     )
 
 
-def _waits(summary: Summary) -> Table:
+def wait_table(summary: Summary) -> Table:
     turns = summary.turns
     rows = {"Dead air": turns.dead_air_ms, "Voice to voice": turns.voice_to_voice_ms}
     rows |= {"Wait" if name == "all" else f"Wait, {name}": spread for name, spread in summary.turn_wait_ms.items()}
@@ -170,7 +163,9 @@ def cut_offs(share: Estimate | None) -> str:
     """The price of quick endpointing."""
     if share is None:
         return ""
-    return f"The agent cut the caller off in {share.value:.1%} of turns: it began to answer when they had only paused."
+    if not share.value:
+        return "The agent never cut a caller off by answering when they had only paused."
+    return f"The agent cut the caller off in {percent(share)} of turns: it answered when they had only paused."
 
 
 def _stages(basis: Basis, budget: LatencyBudget, cut_off: Estimate | None) -> Table:
@@ -187,7 +182,10 @@ def _stages(basis: Basis, budget: LatencyBudget, cut_off: Estimate | None) -> Ta
     if budget.services:
         notes.append("The name in brackets is the slowest service in that stage.")
     if basis is Basis.VOICE:
-        notes += ["Endpointing is the wait to be sure that the caller has finished.", cut_offs(cut_off)]
+        notes.append("Endpointing is the wait to be sure that the caller has finished. Synthesis is text-to-speech.")
+        notes.append(cut_offs(cut_off))
+    if Stage.OTHER in budget.shares:
+        notes.append('In "other", nothing that firstword knows of was running.')
     return table(
         f"{BUDGET_TITLES[basis]}, ms",
         ("Stage", "Typical turn", "Slow turns", "Share of all waiting"),

@@ -8,8 +8,7 @@ from proxy.model.spend import Spend, sources_text
 from proxy.report.caveats import caveats
 from proxy.report.finding_lists import causes_of, other_findings
 from proxy.report.tables import request_tables
-from proxy.report.turn_tables import _waits as wait_table
-from proxy.report.turn_tables import cut_offs, tool_table
+from proxy.report.turn_tables import cut_offs, tool_table, wait_table
 from proxy.web import charts
 from proxy.web.answer import HttpAnswer
 from proxy.web.filter_bar import filter_bar
@@ -64,7 +63,7 @@ def models_view(visit: Visit) -> HttpAnswer:
     totals = {label: {name: each.totals for name, each in breakdown.by[label].items()} for label in PLACES}
     worst = {place.label: place.name for place in worst_of(totals).places}
     groups = [_group_table(label, breakdown.by[label], worst.get(label)) for label in (*PLACES, "release")]
-    is_priced = whole.spending.requests.priced
+    dearest = visit.ask(lambda queries: queries.calls(where, Order.COST, _DEAREST).calls) or []
     return visit.show(
         "models.html",
         bar=bar,
@@ -73,7 +72,7 @@ def models_view(visit: Visit) -> HttpAnswer:
         groups=[each for each in groups if each.label in ("model", "agent") or len(each.rows) > 1],
         has_requests=whole.spending.requests != Spend(),
         prices=sources_text(visit.ask(lambda queries: queries.price_sources(where)) or []),
-        dearest=visit.ask(lambda queries: queries.calls(where, Order.COST, _DEAREST)) if is_priced else None,
+        dearest=[call for call in dearest if call.spend.priced],
         scatter=charts.scatter(read.tally, summary.fits, summary.budget_ms),
         summary=summary,
         details=request_tables(summary),

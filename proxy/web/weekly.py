@@ -8,7 +8,7 @@ from datetime import date, timedelta
 from typing import NamedTuple
 
 from proxy.analysis import zone
-from proxy.analysis.answers import Answers, Trend
+from proxy.analysis.answers import Answers, Trend, Window
 from proxy.analysis.cells import NO_ANSWER, NONE, duration, whole_percent
 from proxy.analysis.summary import Summary
 from proxy.analysis.table import TurnTable
@@ -47,6 +47,7 @@ def weekly_page(table: TurnTable, summary: Summary, answers: Answers) -> str:
     days = _days(table, trend if has_period else None) if totals.turns else []
     waiting, change = words.say_waiting(totals), words.say_first_change(answers.first_change)
     finding = answers.first_change.finding
+    before_name = "The week before" if is_a_week else "The period before"
     labels = {name: value for name, value in summary.selection.items() if name not in ("since", "until", "agent")}
     return render(
         "weekly.html",
@@ -55,7 +56,7 @@ def weekly_page(table: TurnTable, summary: Summary, answers: Answers) -> str:
         selected=only(labels),
         warnings=[SIMULATED] if summary.simulated else [],
         tiles=_tiles(totals, before.totals if before and before.totals.turns else None) if totals.turns else [],
-        before_name="The week before" if is_a_week else "The period before",
+        before_name=before_name,
         answers=[
             waiting._replace(details=waiting.details[:2] or _why_nothing(summary), note=""),
             words.say_trend(trend),
@@ -64,7 +65,7 @@ def weekly_page(table: TurnTable, summary: Summary, answers: Answers) -> str:
         ],
         days=days,
         most_calls=max((day.totals.calls for day in days), default=0),
-        caveats=short_caveats(summary),
+        caveats=[*short_caveats(summary), *_late_start(before, before_name)],
         terms=_terms(summary, totals) if totals.turns else [],
         whole_percent=whole_percent,
         printable=printable,
@@ -81,6 +82,13 @@ def _title(summary: Summary, is_a_week: bool) -> str:
 
 def _why_nothing(summary: Summary) -> list[str]:
     return [why_withheld(summary.turns)] if summary.turns.withheld else []
+
+
+def _late_start(before: Window | None, name: str) -> list[str]:
+    """The number of calls would seem to have grown."""
+    if not (before and before.first_turn) or before.first_turn - before.since < (before.until - before.since) / 7:
+        return []
+    return [f"{name} had no calls until {zone.moment(before.first_turn)}, or they were not recorded."]
 
 
 def _tiles(now: Totals, before: Totals | None) -> list[Tile]:
@@ -122,7 +130,7 @@ def _terms(summary: Summary, totals: Totals) -> list[str]:
     return [
         f"A turn is the caller's words and the agent's answer. {what_is_on_time(summary)}",
         words.what_dead_air_is(totals),
-        f"A bad silence is dead air of {words.BAD_SILENCE} at all.",
+        f"A bad silence is dead air of {words.BAD_SILENCE}.",
         "A call is counted if it had at least one turn that could be judged.",
-        'It says "better" or "worse" only if the change is too large to be chance.',
+        'This page says "better" or "worse" only if the change is too large to be chance.',
     ]

@@ -280,7 +280,7 @@ def test_the_recogniser_that_is_named_is_the_slow_one_and_not_the_commonest():
 def test_refusals_lead_with_the_turns_that_failed():
     finding = major(diagnose(refused()))[0]
     assert (finding.code, reach_of(finding)) == ("rate_limited", "130 turns failed or went unanswered")
-    assert gain_of(finding) == "If this is fixed, turns on time would go from 13% to about 100%."
+    assert gain_of(finding).endswith("would go from 13% to about 100%, and 130 more turns would get an answer.")
 
 
 def test_one_hang_among_six_gets_a_backup_that_helps_and_its_cost():

@@ -5,7 +5,7 @@ import pytest
 
 from proxy.analysis import stats
 from proxy.analysis.summary import summarise, tally_of
-from proxy.report.tables import tables_of
+from proxy.report.tables import request_tables, tables_of
 from tests.support.records import planted, record
 
 
@@ -29,7 +29,7 @@ def test_failures_are_the_slowest_and_barge_ins_are_not_failures():
 
 @pytest.mark.parametrize(("count", "few"), [(59, True), (60, False)])
 def test_it_says_when_there_are_too_few_for_a_p95(count, few):
-    assert ("A rough figure" in text_of(summary_of(planted(count)))) == few
+    assert ("A rough figure" in str(request_tables(summary_of(planted(count))))) == few
 
 
 @pytest.mark.parametrize(("count", "q"), [(30, 0.5), (200, 0.95), (1000, 0.95)])
@@ -64,7 +64,7 @@ def test_no_slope_is_made_up_from_prompts_of_one_size():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(1, 4))
-@pytest.mark.parametrize(("extra", "verdict"), [(0, "no difference beyond noise"), (40, "slower")])
+@pytest.mark.parametrize(("extra", "verdict"), [(0, "no clear difference"), (40, "slower")])
 def test_a_longer_prompt_is_not_taken_for_a_slower_language(extra, verdict, seed):
     english = planted(1200, tokens=(500, 5000), seed=seed, language="en")
     summary = summary_of(english, planted(1000, 310 + extra, tokens=(3000, 9000), seed=seed + 10, language="hi"))
@@ -77,7 +77,7 @@ def test_it_says_when_sizes_do_not_overlap():
     summary = summary_of(
         planted(99, tokens=(500, 900), script="Latin"), planted(90, tokens=(3000, 4000), seed=5, script="Telugu")
     )
-    assert "'Telugu script against Latin script', 'sizes do not overlap'" in text_of(summary)
+    assert "'Telugu script against Latin script', 'no prompts of the same size'" in text_of(summary)
 
 
 def test_groups_and_turns():

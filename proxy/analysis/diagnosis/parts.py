@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from proxy.model.enums import Stage
-from proxy.model.record import DEFAULT_STALL_AFTER, Record
+from proxy.model.record import Record
 from proxy.turns.request import Request
 from proxy.turns.turn import Span, Stretch, Turn
 
@@ -87,9 +87,8 @@ class Part:
 
 
 def split(turn: Turn) -> Iterator[tuple[Silence, list[Part]]]:
-    stall_after = (turn.last and turn.last.record.stall_after_ms) or DEFAULT_STALL_AFTER * 1000
     for number, stretch in enumerate(turn.silences):
-        silence = Silence(turn, *stretch, stall_after if number else turn.budget_ms)
+        silence = Silence(turn, *stretch, turn.stall_after_ms if number else turn.budget_ms)
         yield silence, _parts_of(silence, stretch)
 
 

@@ -124,7 +124,12 @@ def _slow_model(case: Case) -> Evidence:
         f"model that takes {duration(traffic.allowances[Stage.MODEL])}."
     )
     if writing := [charge.part.ms for charge in case.charges if charge.subject]:
-        words += f" It was also slow to finish {plural(len(writing), 'time')}, usually by {duration(median(writing))}."
+        if len(writing) == len(case.charges):
+            words = "The model begins in time."
+        words += (
+            f" It was slow to finish a tool call or a reply {plural(len(writing), 'time')}, and that usually took "
+            f"{duration(median(writing))}."
+        )
     others = {name: ms for (name, agent, _), ms in traffic.usual.items() if agent is None and ms < _FASTER * usual}
     faster = sorted((name for name in others if name != target), key=others.__getitem__)[:2]
     named = " and ".join(f"{model_name(name)} usually takes {duration(others[name])}" for name in faster)
