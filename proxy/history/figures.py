@@ -6,8 +6,8 @@ turns that have not settled, and everything if the filter asks for more than tim
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,7 @@ from proxy.turns.filter import FILTERED_LABELS, LABELS
 from proxy.turns.turn import SLOWEST
 
 Counters = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 Group = tuple[str, str]  # a label and its name
 
 _WHOLE = ("", "")
@@ -80,30 +81,60 @@ class _Turns:
         return totals.spending_in(dict(enumerate(summed.tolist())))
 
 
-@dataclass
-class _Calls:
+class _Calls(NamedTuple):
     every: int = 0
     partial: int = 0
     judged: int = 0
     bad: int = 0
-    nn: int = 0
-    nk: int = 0
-    kk: int = 0
+    sums: CallSums = CallSums(0, 0, 0)
 
-    def add_calls(self, kinds: Sequence[Kind], count: int) -> None:
-        self.every += count
-        self.partial += count * any(kind.is_partial for kind in kinds)
-        self.judged += count * any(kind.verdict in JUDGED for kind in kinds)
-        self.bad += count * any(kind.is_bad and kind.verdict in JUDGED for kind in kinds)
 
-    def add_product(self, one: Kind, other: Kind, product: int) -> None:
-        """n and k are each a sum over kinds, so their products have this term for each order of the pair."""
-        for first, second in {(one, other), (other, one)}:
-            self.nn += product
-            if first.verdict != Verdict.MET:
-                self.nk += product
-                if second.verdict != Verdict.MET:
-                    self.kk += product
+class _CallTerms:
+    """There may be thousands of terms, and each group of labels takes its own from them, so they are held as arrays."""
+
+    def __init__(self, terms: Terms) -> None:
+        sets = {term: count for term, count in terms.items() if "*" not in term}
+        pairs = {term: product for term, product in terms.items() if "*" in term}
+        in_sets, in_pairs = " ".join(sets).split(), " ".join(pairs).replace("*", " ").split()
+        numbers = {kind: number for number, kind in enumerate({*in_sets, *in_pairs})}
+        self.kinds = [Kind.read(kind) for kind in numbers]
+        self._is_partial = self.mask(lambda kind: kind.is_partial)
+        self._is_judged = self.mask(lambda kind: kind.verdict in JUDGED)
+        self._is_bad = self._is_judged & self.mask(lambda kind: kind.is_bad)
+
+        self._counts = np.array([*sets.values()], np.int64)
+        self._members = np.array([*map(numbers.get, in_sets)], np.intp)  # of one set after another
+        self._owners = np.repeat(np.arange(len(sets)), [term.count(" ") + 1 for term in sets] or 0)
+
+        # n and k are each a sum over kinds, so a product of them has a term for each order of two different kinds.
+        products = np.array([*pairs.values()], np.int64)
+        one, other = np.array([*map(numbers.get, in_pairs)], np.intp).reshape(-1, 2).T
+        differ = one != other
+        self._firsts, self._seconds = np.append(one, other[differ]), np.append(other, one[differ])
+        self._products = np.append(products, products[differ])
+        self._is_miss = self.mask(lambda kind: kind.verdict != Verdict.MET)
+
+    def mask(self, test: Callable[[Kind], object]) -> Mask:
+        return np.array([bool(test(kind)) for kind in self.kinds], bool)
+
+    def calls(self, chosen: Mask) -> _Calls:
+        """Counting only the turns of those kinds."""
+        misses = chosen & self._is_miss
+        return _Calls(
+            every=self._with_any(chosen),
+            partial=self._with_any(chosen & self._is_partial),
+            judged=self._with_any(chosen & self._is_judged),
+            bad=self._with_any(chosen & self._is_bad),
+            sums=CallSums(self._product(chosen, chosen), self._product(chosen, misses), self._product(misses, misses)),
+        )
+
+    def _with_any(self, kinds: Mask) -> int:
+        has_one = np.zeros(len(self._counts), bool)
+        has_one[self._owners[kinds[self._members]]] = True
+        return int(self._counts[has_one].sum())
+
+    def _product(self, firsts: Mask, seconds: Mask) -> int:
+        return int(self._products[firsts[self._firsts] & seconds[self._seconds]].sum())
 
 
 def _by_group(selection: Selection, groups_of: Callable[[int], Sequence[Group]]) -> dict[Group, Figures]:
@@ -126,7 +157,7 @@ def _figures(turns: _Turns, calls: _Calls) -> Figures:
         dead_air_p50_ms=p50,
         dead_air_p95_ms=p95,
         with_timings=turns.with_timings(),
-        sums=CallSums(calls.nn, calls.nk, calls.kk),
+        sums=calls.sums,
     )
     return Figures(own, dead_air, turns.spending(), calls.every, calls.partial)
 
@@ -192,20 +223,13 @@ def _summed(text: str) -> Counters:
 
 
 def _calls_by_group(selection: Selection, groups_of: Callable[[int], Sequence[Group]]) -> Mapping[Group, _Calls]:
-    calls = defaultdict[Group, _Calls](_Calls)
-    for term, count in _call_terms(selection).items():
-        kinds = [Kind.read(each) for each in term.replace("*", " ").split()]
-        grouped = defaultdict[Group, list[Kind]](list)
-        for kind in kinds:
-            if kind.labels in selection.labels and kind.verdict in selection.verdicts:
-                for group in groups_of(kind.labels):
-                    grouped[group].append(kind)
-        for group, own in grouped.items():
-            if "*" not in term:
-                calls[group].add_calls(own, count)
-            elif len(own) == 2:
-                calls[group].add_product(own[0], own[1], count)
-    return calls
+    terms = _CallTerms(_call_terms(selection))
+    chosen = defaultdict[Group, Mask](lambda: np.zeros(len(terms.kinds), bool))
+    for number, kind in enumerate(terms.kinds):
+        if kind.labels in selection.labels and kind.verdict in selection.verdicts:
+            for group in groups_of(kind.labels):
+                chosen[group][number] = True
+    return {group: terms.calls(kinds) for group, kinds in chosen.items()}
 
 
 def _call_terms(selection: Selection) -> Terms:

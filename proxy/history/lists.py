@@ -10,7 +10,7 @@ from proxy.history.database import Database, Row, listed, marks
 from proxy.history.index import LAST_DIGITS, NO_TURN, NO_VERDICT, phone_number_in
 from proxy.history.results import CallPage, CallSummary, Match, MatchedTurn, Order
 from proxy.history.schema import OTHER_IDS
-from proxy.history.selection import Selection
+from proxy.history.selection import TURN_KEY, Selection
 from proxy.model.enums import Verdict
 from proxy.turns.filter import FILTERED_LABELS
 from proxy.turns.turn import SLOWEST
@@ -132,13 +132,14 @@ def _summaries(selection: Selection, ids: Sequence[int], order: Order | None) ->
     database = selection.database
     rows = database.run(
         f"""SELECT turns.*, agent, model, upstream, language, release FROM (
-            SELECT conversation, id, {selection.matches()} AS matches, number, time, verdict, dead_air_ms, place, labels
+            SELECT conversation, {TURN_KEY}, {selection.matches()} AS matches,
+                number, time, verdict, dead_air_ms, place, labels
             FROM judged_turns WHERE conversation IN {listed(ids)} AND verdict != '{NO_TURN}'
         ) AS turns JOIN labels ON labels.id = turns.labels ORDER BY place"""
     )
     turns = defaultdict[int, list[_Turn]](list)
-    for key, turn_id, matches, number, time, stored, dead_air_ms, _, _, *labels in rows:
-        is_settled = turn_id not in selection.unsettled
+    for key, turn_key, matches, number, time, stored, dead_air_ms, _, _, *labels in rows:
+        is_settled = turn_key not in selection.unsettled
         verdict = Verdict(stored) if stored and is_settled else None
         turn = MatchedTurn(number, time, verdict, dead_air_ms, verdict in SLOWEST, *labels)
         turns[key].append(_Turn(turn, matches, is_settled))

@@ -28,7 +28,7 @@ from proxy.model.text import clean, printable
 from proxy.turns.filter import EVERYTHING, FILTERED_LABELS, Filter
 
 MAX_CHOICES = 200  # for each label
-_CALLS_AT_ONCE = 100
+_CALLS_AT_ONCE = 30
 
 
 class Queries:

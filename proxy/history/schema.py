@@ -54,7 +54,11 @@ _INDEX = {
             findings {text} NOT NULL, PRIMARY KEY (verdict, time, conversation, place)) {clustered}""",
         "CREATE INDEX judged_turns_by_conversation ON judged_turns (conversation, labels)",
         "CREATE INDEX judged_turns_by_labels ON judged_turns (labels, verdict, time)",
-        "CREATE INDEX judged_turns_by_dead_air ON judged_turns (verdict, dead_air_ms, time, conversation, labels)",
+        """CREATE INDEX judged_turns_by_dead_air
+            ON judged_turns (verdict, dead_air_ms, time, conversation, place, labels)""",
+        "CREATE INDEX judged_turns_by_number ON judged_turns (number, verdict, time, conversation, place, labels)",
+        """CREATE INDEX judged_turns_with_findings
+            ON judged_turns (verdict, time, conversation, place, labels, findings) WHERE findings > '' """,
     ),
     # The shadows and the price sources of each conversation, and from when to when it had them.
     "tags": (

@@ -16,6 +16,7 @@ from proxy.turns.filter import FILTERED_LABELS, Between, Filter
 from proxy.turns.turn import ANSWERED, Labels
 
 FEW_TURNS = 5000  # so many are best fetched and sorted. Among more, it is quicker to read in order and stop early
+TURN_KEY = "conversation + place"  # tells turns apart, since the first is a hash. Every index holds both
 _LARGEST = 1e300
 
 
@@ -57,27 +58,27 @@ class Selection:
 
     @cached_property
     def unsettled(self) -> dict[int, int]:
-        """The ids of the unsettled turns, each with its conversation."""
+        """The keys of the unsettled turns, each with its conversation."""
         return self._look_up(self._unsettled_ids)
 
     @cached_property
     def is_few(self) -> bool:
-        sql = f"SELECT count(*) FROM ({self.rows('1')} LIMIT {FEW_TURNS}) AS few"
-        return bool(self.database.run(sql)[0][0] < FEW_TURNS)
+        return self._are_few(self.verdicts)
 
     @property
     def verdict(self) -> str:
         """An expression for a turn's verdict."""
-        return f"CASE WHEN id IN {listed(self.unsettled)} THEN '{NO_VERDICT}' ELSE verdict END"
+        return f"CASE WHEN {TURN_KEY} IN {listed(self.unsettled)} THEN '{NO_VERDICT}' ELSE verdict END"
 
-    def rows(self, columns: str) -> str:
+    def rows(self, columns: str, verdicts: Iterable[str] | None = None) -> str:
         """A query for those columns of every matching turn. Each verdict has a part, as it has in every index."""
-        parts = [f"SELECT {columns} FROM judged_turns WHERE {each}" for each in self.conditions(self.verdicts)]
+        conditions = self.conditions(self.verdicts if verdicts is None else verdicts)
+        parts = [f"SELECT {columns} FROM judged_turns WHERE {each}" for each in conditions]
         return " UNION ALL ".join(parts) or f"SELECT {columns} FROM judged_turns WHERE FALSE"
 
     def leading(self, verdict: str, order: str, limit: int) -> list[Row]:
         """Of the turns with that verdict that are highest in `order`: that value, the time, and the conversation."""
-        by, first = (None, f"{order} + 0") if self.is_few else (order, order)
+        by, first = (None, f"{order} + 0") if self._are_few([verdict]) else (order, order)
         rows = []
         for condition in self.conditions([verdict], by):
             rows += self.database.run(
@@ -92,7 +93,7 @@ class Selection:
 
     def conditions(self, verdicts: Iterable[str], by: str | None = None) -> Iterator[str]:
         """For the turns that have each verdict, and no turn is in two. `by` is the column whose index is to be read."""
-        settled = f" AND id NOT IN {listed(self.unsettled)}" if self.unsettled else ""
+        settled = f" AND {TURN_KEY} NOT IN {listed(self.unsettled)}" if self.unsettled else ""
         for verdict in verdicts:
             yield self.condition(verdict, by) + settled
             if verdict == NO_VERDICT and self.unsettled:
@@ -101,10 +102,15 @@ class Selection:
     def condition(self, verdict: str | None, by: str | None = None) -> str:
         """For turns that are stored with that verdict, or with any, settled or not."""
 
+        where, only = self.where, self._only
+        if only.turn_ids is not None:
+            by = "conversation"
+        elif only.dead_air_ms or only.bad_silence:
+            by = by or "dead_air_ms"
+
         def column(name: str) -> str:
             return name if by in (None, name) else f"{name} + 0"  # a sum is in no index
 
-        where, only = self.where, self._only
         parts = [f"{column('time')} >= {self.since}", f"{column('time')} < {self.until}"]
         if verdict is not None:
             parts.append(f"verdict || '' = '{verdict}'" if by == "conversation" else f"verdict = '{verdict}'")
@@ -113,7 +119,7 @@ class Selection:
         if where.turn is not None:
             parts.append(f"{column('number')} = {where.turn:d}")
         if where.finding:
-            parts.append(f"findings != '' AND replace(findings, ',{FindingCode(where.finding)},', '') != findings")
+            parts.append(f"findings > '' AND replace(findings, ',{FindingCode(where.finding)},', '') != findings")
         if where.wait_ms:
             parts.append(_between("wait_ms", where.wait_ms))
         if where.voice_ms:
@@ -145,6 +151,10 @@ class Selection:
         part.labels, part.unsettled = self.labels, self.unsettled
         return part
 
+    def _are_few(self, verdicts: Iterable[str]) -> bool:
+        sql = f"SELECT count(*) FROM ({self.rows('1', verdicts)} LIMIT {FEW_TURNS}) AS few"
+        return bool(self.database.run(sql)[0][0] < FEW_TURNS)
+
     @cached_property
     def _named(self) -> dict[int, int]:
         return self._look_up(self._only.turn_ids or ())
@@ -153,7 +163,7 @@ class Selection:
         """A turn has the id of its first entry, which leads to its call."""
         if not turn_ids:
             return {}
-        sql = f"""SELECT id, conversation FROM judged_turns WHERE id IN {listed(map(hash_of, turn_ids))}
+        sql = f"""SELECT {TURN_KEY}, conversation FROM judged_turns WHERE id IN {listed(map(hash_of, turn_ids))}
             AND conversation IN (SELECT id FROM conversations WHERE call_id IN (
                 SELECT call_id FROM entries WHERE id IN {marks(turn_ids)}))"""
         return dict(self.database.run(sql, [*map(printable, turn_ids)]))
@@ -161,7 +171,7 @@ class Selection:
 
 def among(turns: dict[int, int]) -> str:
     """A condition for just those turns, given their conversations."""
-    return f"conversation IN {listed(set(turns.values()))} AND id IN {listed(turns)}"
+    return f"conversation IN {listed(set(turns.values()))} AND {TURN_KEY} IN {listed(turns)}"
 
 
 def range_of(where: Filter) -> tuple[int, int]:

@@ -1,126 +1,145 @@
-"""The page's views on a history of a million requests. HISTORY_REQUESTS sets another size."""
+"""The page's views on a history of a million requests, with ten readers at once.
+
+HISTORY_REQUESTS sets another size. Building it takes about ten minutes, so HISTORY_FOLDER names a folder to keep it in.
+"""
 
 import asyncio
 import os
+import shutil
 import time
 from contextlib import closing
+from itertools import count
+from pathlib import Path
 from statistics import median
 
-import msgspec
-import psycopg
-from msgspec.structs import replace
 from yarl import URL
 
+from proxy.history.database import Access
 from proxy.history.queries import Queries
 from proxy.history.store import Store
-from tests.bench.report import records
+from tests.bench import large_history
 from tests.bench.results import percentile_ms, show, target
-from tests.bench.speed import DISTURBED_ROUNDS, DISTURBED_STREAMS, lags
+from tests.bench.speed import DISTURBED_STREAMS, lags
 from tests.bench.traffic import load
 from tests.support import postgres
 from tests.support.history import setting
 from tests.support.rig import Process
 
 REQUESTS = int(os.environ.get("HISTORY_REQUESTS", 1_000_000))
-
-
-def lines():
-    for number, record in enumerate(records(REQUESTS, named=True)):
-        ids = {"response_id": f"chatcmpl-{record.id[::-1]}", "provider_request_id": f"req_{record.id[5:]}"}
-        yield msgspec.json.encode(replace(record, release=f"v{number * 5 // REQUESTS}", **ids))
+READERS, ROUNDS = 10, 2
+VIEWS = {
+    "overview": "/?",
+    "overview of one model": "/?model=m1",
+    "overview of first turns": "/?turn=1",
+    "causes": "/ui/causes?",
+    "models and cost": "/ui/models?",
+    "compare two periods": "/ui/compare?by=period",
+    "compare two models": "/ui/compare?by=model&before=m0&after=m1",
+    "worst calls": "/ui/calls?",
+    "newest calls of one model": "/ui/calls?order=newest&model=m1",
+    "dearest calls": "/ui/calls?order=cost",
+    "calls in the tallest bar": "/ui/calls?dead_air=500-600",
+    "calls with a bad silence": "/ui/calls?bad_silence=1",
+    "calls with a cause": "/ui/calls?cause=silent_tool_call",
+}
+_visits = count()
 
 
 async def ms(proxy, path):
     began = time.perf_counter()
-    async with proxy.http.get(proxy.url + path) as response:
+    async with proxy.http.get(proxy.url + path, headers={"Cookie": "firstword_zone=Asia/Kolkata"}) as response:
         await response.read()
     assert response.status == 200, path
     return (time.perf_counter() - began) * 1000
 
 
-def build(store):
-    """The CPU for each request, in µs, to add it and to index it."""
-    began = time.process_time()
-    sum(1 for _ in lines())
-    made = time.process_time()
-    store.add(lines())
-    added = time.process_time()
-    while store.refresh():
-        pass
-    return [1e6 * seconds / REQUESTS for seconds in (added - made - (made - began), time.process_time() - added)]
+def within(span, view, reader):
+    """From a tenth of the history to all of it. No two ranges are alike, so no view is reused."""
+    since, until = span
+    until -= 61_001 * next(_visits)
+    return f"{view}&from={until - (until - since) * (reader + 1) // READERS}&to={until}"
 
 
-async def time_views(name, proxy, queries):
-    since, until = queries.span()
-    filters = {
-        "everything": "",
-        "a model": "model=m1",
-        "last tenth": f"from={until - (until - since) // 10}",
-        "unanswered": "verdict=unanswered",
-        "a bar": "wait=500-550",
-        "no match": "finding=leaked_markup&model=none",
-    }
-    views = {"overview": "/?", "worst calls": "/ui/calls?", "newest calls": "/ui/calls?order=newest&"}
+async def time_views(name, proxy, span):
     print(f"The first view, which loads the page's code, takes {await ms(proxy, '/?first'):.0f} ms")
-    rows = [(view, *[await ms(proxy, path + query) for query in filters.values()]) for view, path in views.items()]
-    show(f"{name}, {REQUESTS:,} requests, ms", ("", *filters), rows)
-    request_id = queries.newest()[0].id
-    for view, paths in {
-        "a call": [f"/ui/calls/call-{number}" for number in range(70, 80)],
-        "a request": [f"/ui/requests/{request_id}"],
-        "a search": ["/ui/search?q=call-7", f"/ui/search?q={request_id}"],
+    rows = []
+    for title, view in VIEWS.items():
+        alone = await ms(proxy, within(span, view, READERS - 1))
+        times = []
+        for _ in range(ROUNDS):
+            times += await asyncio.gather(*(ms(proxy, within(span, view, reader)) for reader in range(READERS)))
+        rows.append((title, round(alone), round(median(times)), round(max(times))))
+    header = ("", "One reader, on all of it", "Ten at once: median", "Ten at once: slowest")
+    show(f"{name}, {REQUESTS:,} requests, ms", header, rows)
+    for title, *_, slowest in rows:
+        target(f"{name}: {title} with ten readers, ms", slowest, 2000)
+    numbers = [large_history.number_of(call) for call in range(70, 80)]
+    for title, paths in {
+        "a call": [f"/ui/calls/{number}" for number in numbers],
+        "a search": ["/ui/search?q=%2B9198", *(f"/ui/search?q={number[3:]}" for number in numbers)],
     }.items():
-        target(f"{name}: {view}, ms", max([await ms(proxy, path) for path in paths]), 200)
-    target(f"{name}: the slowest other view, ms", max(took for _, *times in rows for took in times), 2000)
+        target(f"{name}: {title}, ms", max([await ms(proxy, path) for path in paths]), 200)
 
 
-async def disturb(name, proxy, provider):
-    """Streams, scrapes and a call's page, with and without a reader who asks for one new overview after another."""
+async def disturb(name, proxy, provider, store, span):
+    """Streams, scrapes, a call's page and history's writer, with and without ten readers who never pause."""
 
     async def repeat(path, pause, times):
         while True:
-            times.append(await ms(proxy, f"{path}?new={time.time()}"))
+            times.append(await ms(proxy, path()))
             await asyncio.sleep(pause)
 
-    figures = {is_read: ([], [], []) for is_read in (False, True)}
-    for _ in range(DISTURBED_ROUNDS):
-        for is_read, (delays, scrapes, calls) in figures.items():
-            async with asyncio.TaskGroup() as group:
-                chores = [("/metrics", 1, scrapes), ("/ui/calls/call-77", 1, calls), *[("/", 0, [])] * is_read]
-                tasks = [group.create_task(repeat(*chore)) for chore in chores]
+    async def until_stored():
+        began = time.perf_counter()
+        request_id = (await proxy.ask()).headers["x-firstword-request-id"]
+        while not Queries(store).call_of(request_id):
+            await asyncio.sleep(0.02)
+        return (time.perf_counter() - began) * 1000
+
+    figures = []
+    for readers in (0, READERS):
+        delays, scrapes, calls, stored = [], [], [], []
+        chores = [(lambda: "/metrics", 0.5, scrapes), (lambda: f"/ui/calls/{large_history.number_of(77)}", 0.5, calls)]
+        chores += [(lambda reader=reader: within(span, "/?", reader), 0, []) for reader in range(readers)]
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(repeat(*chore)) for chore in chores]
+            for _ in range(ROUNDS + 1):
                 delays.append(percentile_ms(lags(await load(provider, URL(proxy.url).port, DISTURBED_STREAMS)), 0.99))
-                for task in tasks:
-                    task.cancel()
-            await ms(proxy, "/?drained")
-    quiet, read = ([median(each) for each in own] for own in figures.values())
-    header = ("", "Chunk delay p99", "A scrape", "A call's page")
-    show(f"{name}, {DISTURBED_STREAMS} streams, median ms", header, [("no reader", *quiet), ("a reader", *read)])
-    target(f"{name}: rise in chunk delay p99 with a reader, ms", read[0] - quiet[0], 3)
-    target(f"{name}: rise in a scrape's time with a reader, ms", read[1] - quiet[1], 100)
+                stored.append(await until_stored())
+            for task in tasks:
+                task.cancel()
+        figures.append([median(each) for each in (delays, scrapes, calls, stored)])
+    quiet, read = figures
+    header = ("", "Chunk delay p99", "A scrape", "A call's page", "A request, until it is in history")
+    show(f"{name}, {DISTURBED_STREAMS} streams, median ms", header, [("no reader", *quiet), ("ten readers", *read)])
+    target(f"{name}: rise in chunk delay p99 with readers, ms", read[0] - quiet[0], 3)
+    target(f"{name}: rise in a scrape's time with readers, ms", read[1] - quiet[1], 100)
+    target(f"{name}: rise in the time until a request is in history, ms", read[3] - quiet[3], 1000)
 
 
-async def measure(name, place, provider, folder):
-    with closing(Store(place, max_size=8 * 2**30)) as store:
-        print("CPU for each request: {:.0f} µs to add it, {:.0f} µs to index it".format(*build(store)))
-        if name == "SQLite":
-            size = place.stat().st_size
-        else:
-            with psycopg.connect(place.secret, autocommit=True) as connection:
-                connection.execute("VACUUM ANALYZE")  # as autovacuum would have, in the days that this takes to gather
-                (size,) = connection.execute("SELECT pg_database_size(current_database())").fetchone()
-        print(f"{name} takes {size / REQUESTS:.0f} bytes for each request")
-        kept = setting(place) | {"keep": "36500d", "max_size": "8GiB"}
+async def measure(name, place, size, provider, folder):
+    print(f"{name} takes {size / REQUESTS:.0f} bytes for each request. The load average is {os.getloadavg()[0]:.1f}")
+    kept = setting(place) | {"keep": "36500d", "max_size": "8GiB"}
+    with closing(Store(place, Access.READ)) as store:
+        span = Queries(store).span()
         async with Process.serving(
             folder, {"upstreams": {"sim": {"base_url": provider.url}}, "history": kept}
         ) as proxy:
-            await time_views(name, proxy, Queries(store))
-            await disturb(name, proxy, provider)
+            await time_views(name, proxy, span)
+            await disturb(name, proxy, provider, store, span)
 
 
 async def history(stack, provider, folder):
-    await measure("SQLite", folder / "history.db", provider, folder)
+    built = Path(os.environ.get("HISTORY_FOLDER", folder)) / f"{REQUESTS}.db"
+    if not built.exists():
+        costs = large_history.build(unfinished := built.with_suffix(".unfinished"), REQUESTS)
+        unfinished.rename(built)
+        print("CPU for each request: {:.0f} µs to add it, {:.0f} µs to index it".format(*costs))
+    file = Path(shutil.copy(built, folder / "history.db"))  # the proxy adds to it
+    await measure("SQLite", file, file.stat().st_size, provider, folder)
     if not postgres.programs():
         print("PostgreSQL is not installed, so it was not measured")
         return
     with postgres.PostgresServer() as server:
-        await measure("PostgreSQL", server.new_database(), provider, folder)
+        url = server.new_database()
+        await measure("PostgreSQL", url, large_history.copy(built, url), provider, folder)
