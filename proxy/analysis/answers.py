@@ -28,7 +28,7 @@ ENOUGH_CALLS = 10  # in each period
 _FEW_BAD_CALLS = 0.10
 _FALSE_ALARMS = 0.05  # for each answer, shared between all the tests behind it
 _LEAST_CHANGE, _LEAST_GAP = 0.01, 0.03  # in a share: between two periods, and between a place and the rest
-_ALIKE, _WIDEST_MARGIN = 0.05, 0.10  # two shares are about the same if they are so close, and known so well
+_ALIKE, _WIDEST_GAP = 0.05, 0.10  # two shares are about the same if they are so close, and cannot be further apart
 _OTHER_MEASURE = 0.25  # a change in the share of turns that have timings
 
 
@@ -133,7 +133,7 @@ def _direction(now: Totals, before: Totals) -> Direction:
     turns, calls = _gap(_by_turn(now), _by_turn(before)), _gap(_by_call(now), _by_call(before))
     changes = [gap.size for gap in (turns, calls) if abs(gap.size) > max(z * gap.error, _LEAST_CHANGE)]
     if not changes:
-        is_alike = abs(turns.size) < _ALIKE and z * turns.error <= _WIDEST_MARGIN
+        is_alike = abs(turns.size) < _ALIKE and abs(turns.size) + z * turns.error <= _WIDEST_GAP
         return Direction.SAME if is_alike else Direction.TOO_FEW
     if min(changes) > 0:
         return Direction.WORSE

@@ -43,5 +43,6 @@ class Inventory:
         lines = [f"The records hold {held}{when}."]
         for label, names in self._names.items():
             shown = ", ".join(f"{name} ({count:,})" for name, count in names.most_common(_SHOWN))
-            lines.append(f"  {label}: {shown}{', and more' * (len(names) > _SHOWN)}")
+            more = ", and more" if len(names) > _SHOWN else ""
+            lines.append(f"  {label}: {shown}{more}")
         return "\n".join(map(printable, lines))

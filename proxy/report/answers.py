@@ -112,7 +112,7 @@ def say_waiting(totals: Totals) -> Said:
     if waiting is Waiting.NO and totals.turns < ENOUGH_FOR_P95:
         word = "Not so far"
     elif waiting is Waiting.NO and not totals.with_timings:
-        word = "Not for the model"
+        word = "No, for the model's part"
     details = [verdicts_in_words(totals), dead_air_in_words(totals), bad_calls_in_words(totals)]
     only = "only " if waiting is Waiting.YES and totals.on_time >= 0.01 else ""
     answer = f"{word}: {only}{whole_percent(totals.on_time)} of turns were on time"

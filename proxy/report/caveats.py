@@ -26,9 +26,9 @@ def short_caveats(summary: Summary) -> list[str]:
     overall, unmatched = summary.overall, summary.unmatched_timings
     if overall.failures and overall.failure_share:
         ((commonest, _),) = Counter(overall.failures).most_common(1)
-        kind = FAILURE_WORDS[commonest] if len(overall.failures) == 1 else f"most often: {FAILURE_WORDS[commonest]}"
+        reason = f"{'Reason' if len(overall.failures) == 1 else 'Most often'}: {FAILURE_WORDS[commonest]}"
         failed, share = sum(overall.failures.values()), whole_percent(overall.failure_share.value)
-        notes.append(f"{failed:,} of {plural(overall.requests, 'request')} to the model failed ({share}; {kind}).")
+        notes.append(f"{failed:,} of {plural(overall.requests, 'request')} to the model failed ({share}). {reason}.")
     if not_known := Counter(summary.turns.not_known):
         ((reason, _),) = not_known.most_common(1)
         because = "because" if len(not_known) == 1 else "most often because"

@@ -98,7 +98,7 @@ def test_the_worst_is_not_three_unlucky_turns():
     [
         (1, 10_000, True, "No: 99.9% of"),
         (5, 100, True, "No: 95% of"),
-        (5, 100, False, "Not for the model: 95% of"),
+        (5, 100, False, "No, for the model's part: 95% of"),
         (0, 6, True, "Not so far: 100% of"),
         (8, 100, True, "Sometimes: 92% of"),
         (9999, 10_000, True, "Yes: under 0.1% of"),
