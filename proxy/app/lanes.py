@@ -10,24 +10,29 @@ from proxy.app.messages import METRICS_PATH
 
 Result = TypeVar("Result")
 
-_QUICK = re.compile(r"/ui/(calls/|requests/|search|live\.js)")
+# The first pattern that an address matches, and how many threads such addresses have.
+_LANES = {
+    f"{METRICS_PATH}$": 1,
+    r"/ui/(calls/|requests/|search|live\.js)": 1,  # a call, a request or a search takes no time
+    r".*[?&]sample=large": 1,  # takes seconds
+    r"/ui/calls(?!.*[?&]cause=)": 2,  # most of a list's work is the database's, which can use another core
+    r"": 1,  # the rest is Python's, so a second thread would only slow both
+}
 # A database's driver gives up the interpreter for each row. By default it would then wait 5 ms for a view to give it
 # back, and history could write only a few dozen records a second while anyone was reading.
-_SWITCH_EVERY = 0.0002  # seconds
+_SWITCH_EVERY = 0.0005  # seconds
 
 
 class Lanes:
     def __init__(self) -> None:
-        self._scrapes, self._quick = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
-        self._views = ThreadPoolExecutor(2)  # one may wait for the database, or draw a large sample
+        self._lanes = {pattern: ThreadPoolExecutor(threads) for pattern, threads in _LANES.items()}
 
     def submit(self, target: str, work: Callable[[], Result]) -> Future[Result]:
         """Cancel it if nobody awaits it any more, and it is never begun."""
-        if target == METRICS_PATH:
-            return self._scrapes.submit(work)
-        sys.setswitchinterval(_SWITCH_EVERY)
-        return (self._quick if _QUICK.match(target) else self._views).submit(work)
+        if target != METRICS_PATH:
+            sys.setswitchinterval(_SWITCH_EVERY)
+        return next(lane for pattern, lane in self._lanes.items() if re.match(pattern, target)).submit(work)
 
     def close(self) -> None:
-        for lane in (self._scrapes, self._quick, self._views):
+        for lane in self._lanes.values():
             lane.shutdown(wait=False, cancel_futures=True)

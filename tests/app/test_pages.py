@@ -58,7 +58,7 @@ def readers(rig, count):
 
 async def test_ten_readers_are_all_served_and_hold_up_no_scrape_record_or_call(rig, held):
     waiting = readers(rig, 10)
-    await until(lambda: len(held.begun) == 2)
+    await until(lambda: held.begun)
     await rig.ask(headers={"x-firstword-call-id": "meanwhile"})
     assert (await rig.record()).call_id == "meanwhile"
     assert (await rig.metric("recorder_up"), await rig.metric("requests_total")) == (1, 1)
@@ -73,16 +73,16 @@ async def is_found(rig, target):
 
 
 async def test_a_view_whose_reader_has_left_is_not_drawn(rig, held):
-    first = readers(rig, 2)
-    await until(lambda: len(held.begun) == 2)
+    first = readers(rig, 1)
+    await until(lambda: held.begun)
     leaving, pages = asyncio.create_task(get(rig, "/?held=left")), rig.server.recorder._pages
-    await until(lambda: sum(page.asked for page in pages.values()) == 3)
+    await until(lambda: sum(page.asked for page in pages.values()) == 2)
     leaving.cancel()
-    await until(lambda: len(pages) == 2)
+    await until(lambda: len(pages) == 1)
     await rig.settled()
     held.released.set()
     await asyncio.gather(*first, get(rig, "/?held=later"))
-    assert sorted(held.begun) == ["0", "1", "later"]
+    assert held.begun == ["0", "later"]
 
 
 async def test_a_view_that_takes_too_long_is_a_page_and_its_late_answer_does_no_harm(rig, held, monkeypatch):
