@@ -14,8 +14,8 @@ from proxy.history.results import Bar, Figures
 from proxy.model.enums import Verdict
 from proxy.turns.turn import SLOWEST
 
-_BARS = 40  # at most
-_BAR_WIDTHS = (20, 50, 100, 200, 500)  # ms
+_BARS = 50  # at most
+_BAR_WIDTHS = (20, 100, 200)  # ms
 _LONGEST_AXIS = 10_000  # ms
 _MAX_DOTS = 200  # per model
 _MAX_MODELS = 5

@@ -14,7 +14,7 @@ from proxy.report.tables import only
 from proxy.turns.filter import UNKNOWN, Filter
 from proxy.turns.grouping import calls_of
 from proxy.web import times
-from proxy.web.address import Split
+from proxy.web.address import PageAddress, Split
 from proxy.web.answer import HttpAnswer
 from proxy.web.filter_bar import FilterBar, filter_bar
 from proxy.web.page import render
@@ -72,8 +72,10 @@ def compare_view(visit: Visit) -> HttpAnswer:
     values: dict[str, Any] = {"bar": bar, "split": split, "comparison": None, "choices": [], "sides": [], "names": []}
     if split is Split.SHADOW:
         values["names"] = visit.ask(lambda queries: queries.shadows(where)) or []
+        if len(values["names"]) == 1:
+            return HttpAnswer(303, {"Location": address.compare(shadow=values["names"])}, b"")
     elif split is Split.PERIOD:
-        values["choices"] = _periods(visit, where, bar.span)
+        values["choices"] = _periods(address, bar.span)
     else:
         values["names"] = _names(bar, split)
         values["choices"] = _named(visit, where, split, values["names"])
@@ -106,25 +108,29 @@ def _likeliest(visit: Visit, where: Filter, label: str, names: list[str]) -> lis
     return names[-2:] if len(names) > 1 else []
 
 
-def _periods(visit: Visit, where: Filter, span: tuple[int, int] | None) -> list[Choice]:
-    """With none in the address, they are those that the overview compares."""
-    address = visit.address
-    before, after = address.before_period, address.after_period
-    if before == after == (None, None):
-        if span is None:
-            return []
-        until = where.until if where.until is not None else address.now if where.since is not None else span[1]
-        middle = (span[0] + until) // 2000 * 1000 if where.since is None else where.since
-        before = None if where.since is None else max(0, 2 * middle - until), middle
-        after = middle, where.until
+def _periods(address: PageAddress, span: tuple[int, int] | None) -> list[Choice]:
+    periods = [address.before_period, address.after_period]
+    if periods == [(None, None)] * 2:
+        periods = _usual_periods(address, span) if span else []
     return [
         Choice(
             times.range_in_words(since, until),
-            replace(where, since=since, until=until),
+            replace(address.where, since=since, until=until),
             {"from": since, "to": until},
         )
-        for since, until in (before, after)
+        for since, until in periods
     ]
+
+
+def _usual_periods(address: PageAddress, span: tuple[int, int]) -> list[tuple[int | None, int | None]]:
+    """As on the overview: the range and the one before it, or the two halves of a range that has no start."""
+    since, until = address.where.since, address.where.until
+    if since is None:
+        last = span[1] if until is None else min(span[1], until)
+        middle = (span[0] + last) // 2000 * 1000
+        return [(None, middle), (middle, until)]
+    length = max(0, (address.now if until is None else until) - since)
+    return [(max(0, since - length), since), (since, until)]
 
 
 def _why_not(split: Split, choices: list[Choice]) -> str:

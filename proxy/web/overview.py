@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from proxy.analysis.answers import PLACES, Answers, Direction, Trend, Window, answers_of, trend_of
 from proxy.analysis.diagnosis.cause import Kind
-from proxy.analysis.diagnosis.findings import Finding
 from proxy.history.results import Breakdown, Figures, Order
 from proxy.model.totals import Totals
 from proxy.report.answers import in_words
@@ -17,7 +16,7 @@ from proxy.web.answer import HttpAnswer
 from proxy.web.filter_bar import filter_bar
 from proxy.web.sample import CallsRead
 from proxy.web.shadow_page import shadow_sentence
-from proxy.web.time_chart import time_chart
+from proxy.web.time_chart import from_first_turn_to_last, time_chart
 from proxy.web.visit import Visit
 
 _STEPS = 30
@@ -45,7 +44,7 @@ def overview(visit: Visit) -> HttpAnswer:
     if breakdown is None:
         return visit.show("overview.html", bar=bar, whole=None, worst_calls=worst_calls)
     whole, read = breakdown.whole, CallsRead(visit, breakdown.whole)
-    findings = [_for_all_calls(finding, read, whole) for finding in read.diagnosis.findings]
+    findings = [read.for_all_calls(finding) for finding in read.diagnosis.findings]
     groups = {label: {name: each.totals for name, each in breakdown.by[label].items()} for label in PLACES}
     answers = answers_of(whole.totals, _trend(visit, breakdown), groups, findings)
     causes = [finding for finding in findings if finding.kind is Kind.DELAY and not finding.minor]
@@ -57,6 +56,7 @@ def overview(visit: Visit) -> HttpAnswer:
         answers=answers,
         said=in_words(answers),
         read=read,
+        in_progress=bool(visit.unsettled) and not visit.address.is_past,
         chart=time_chart(visit.address, breakdown.steps, changes),
         places=_places(breakdown.by, answers),
         next_causes=[each for each in causes if each is not answers.first_change.finding][: _CAUSES_SHOWN - 1],
@@ -74,7 +74,7 @@ def _edges(where: Filter, span: tuple[int, int] | None) -> list[int]:
     until = span[1] if where.until is None else min(span[1], where.until)
     if since >= until:
         return []
-    steps = min(max((until - since) // 10_000, _FEWEST_STEPS), _STEPS)  # a few seconds hold too few turns
+    steps = min(max((until - since) // 30_000, _FEWEST_STEPS), _STEPS)  # a few seconds hold too few turns
     edges = times.round_edges(since, until, steps)
     edges[0] = max(edges[0], where.since or 0)
     edges[-1] = edges[-1] if where.until is None else min(edges[-1], where.until)
@@ -85,14 +85,16 @@ def _trend(visit: Visit, breakdown: Breakdown) -> Trend:
     """A range is compared with the one before it. All of history has none before it, so its two halves are compared."""
     where = visit.address.where
     if where.since is not None:
-        until = min(visit.address.now, where.until or visit.address.now)
+        until = visit.address.now if where.until is None else min(visit.address.now, where.until)
+        if until <= where.since:
+            return Trend(Direction.TOO_FEW)
         now = Window(where.since, until, breakdown.whole.totals)
         return trend_of(now, _window(visit, max(0, 2 * where.since - until), where.since))
-    busy = [number for number, step in enumerate(breakdown.steps) if step.turns]
-    if len(busy) < 2:
-        return Trend(Direction.NOTHING_BEFORE)
-    first, middle, last = (breakdown.steps[number] for number in (busy[0], (busy[0] + busy[-1] + 1) // 2, busy[-1]))
-    now, before = _window(visit, middle.since, last.until), _window(visit, first.since, middle.since)
+    steps = from_first_turn_to_last(breakdown.steps)
+    if len(steps) < 2:
+        return Trend(Direction.TOO_FEW)
+    middle = steps[len(steps) // 2].since
+    now, before = _window(visit, middle, steps[-1].until), _window(visit, steps[0].since, middle)
     return replace(trend_of(now, before), is_of_halves=True)
 
 
@@ -100,14 +102,6 @@ def _window(visit: Visit, since: int, until: int) -> Window:
     where = replace(visit.address.where, since=since, until=until)
     figures = visit.ask(lambda queries: queries.figures(where))
     return Window(since, until, figures.totals if figures else Totals())
-
-
-def _for_all_calls(finding: Finding, read: CallsRead, whole: Figures) -> Finding:
-    """The turns that its cure would save, among all the calls and not only the sample."""
-    if read.is_whole:
-        return finding
-    scale = whole.totals.turns / (int(read.tally.table.is_timed.sum()) or 1)
-    return replace(finding, lost_turns=round(finding.lost_turns * scale))
 
 
 def _places(by: Mapping[str, Mapping[str, Figures]], answers: Answers) -> list[PlaceRow]:

@@ -3,11 +3,15 @@
 from collections import Counter
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from proxy.analysis.cells import plural
-from proxy.analysis.diagnosis.findings import Diagnosis
+from proxy.analysis.diagnosis.findings import Diagnosis, Finding
 from proxy.analysis.summary import Summary, summarise, tally_of
+from proxy.analysis.table import NONE
 from proxy.history.codec import Entry
 from proxy.history.results import Figures
+from proxy.model.totals import Totals
 from proxy.turns.filter import Filter
 from proxy.web.visit import Visit
 
@@ -40,16 +44,29 @@ class CallsRead:
         self.has_failed = found is None
         entries, self.is_whole = found or ([], True)
         self.tally = tally_of(entries, unsettled=visit.unsettled, selection=where)
-        on_time = whole.totals.on_time if whole and whole.totals.turns else None
+        self._totals = whole.totals if whole else Totals()
+        on_time = self._totals.on_time if self._totals.turns else None
         self.diagnosis = Diagnosis(self.tally.sample, self.tally.audit, on_time)
 
     @cached_property
     def summary(self) -> Summary:
         return summarise(self.tally, diagnosis=self.diagnosis)
 
+    def for_all_calls(self, finding: Finding) -> Finding:
+        """With the turns that its cure would save among all the calls, and not only in the sample."""
+        if self.is_whole:
+            return finding
+        scale = self._totals.turns / (int(self.tally.table.is_timed.sum()) or 1)
+        return replace(finding, lost_turns=round(finding.lost_turns * scale))
+
     @property
     def is_simulated(self) -> bool:
         return bool(self.tally.simulated) or any(labels.simulated for labels in self.tally.table.labels)
+
+    @property
+    def has_unmeasured_turns(self) -> bool:
+        """They have no verdict, not even `unknown`, and so they are in no total."""
+        return bool((self.tally.table["not_known"] != NONE).any())
 
     @cached_property
     def budgets_ms(self) -> list[float]:

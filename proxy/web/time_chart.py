@@ -56,12 +56,17 @@ class TimeChart(NamedTuple):
 
 
 def time_chart(address: PageAddress, steps: Sequence[Step], changes: Sequence[ReleaseChange]) -> TimeChart | None:
-    if not any(step.turns for step in steps):
+    if not (steps := from_first_turn_to_last(steps)):
         return None
     percentiles = [ms for step in steps for ms in (step.dead_air_p50_ms, step.dead_air_p95_ms)]
     longest = max((ms for ms in percentiles if ms is not None and math.isfinite(ms)), default=1000)
     marks = [mark for mark in release_marks(address, changes) if steps[0].since <= mark.time < steps[-1].until]
     return TimeChart(steps, axis_for(longest, most_steps=3), marks[-_MAX_MARKS:])
+
+
+def from_first_turn_to_last(steps: Sequence[Step]) -> Sequence[Step]:
+    busy = [number for number, step in enumerate(steps) if step.turns]
+    return steps[busy[0] : busy[-1] + 1] if busy else []
 
 
 def release_marks(address: PageAddress, changes: Sequence[ReleaseChange]) -> list[ReleaseMark]:

@@ -74,7 +74,7 @@ async def test_a_message_names_the_agent_that_suffers_and_its_link_finds_those_c
     async def listed(link):
         async with proxy.http.get(URL(link, encoded=True)) as response:
             assert response.status == 200
-            return set(re.findall(r'ui/calls/([a-z]+-\d+)"', await response.text()))
+            return set(re.findall(r'ui/calls/([a-z]+-\d+)["?#]', await response.text()))
 
     recording = deploy / "prometheus/recording.yml"
     recording.write_text(recording.read_text().replace("http://127.0.0.1:9464", proxy.admin_url))

@@ -28,7 +28,7 @@ async def test_timings_reach_the_records_the_metrics_the_page_and_show(rig, prov
     assert await rig.metric("voice_to_voice_seconds_sum") == pytest.approx(await rig.metric("stage_seconds_sum")) == 3
     assert await rig.metric("stage_seconds_sum", stage="endpointing") == pytest.approx(0.6)
     assert (await rig.metric("timings_total"), len(provider.requests)) == (3, 1)
-    assert "Voice to voice" in await rig.page("/")
+    assert "Voice to voice" in await rig.page("/ui/causes")
     written = rig.records_file.read_text()
     assert [json.loads(line)["event"] for line in written.splitlines()] == ["request", "turn_timing", "turn_timing"]
     assert "secret" not in written

@@ -6,7 +6,8 @@ import os
 import re
 import signal
 from contextlib import closing
-from urllib.parse import quote, urljoin
+from datetime import datetime
+from urllib.parse import parse_qs, quote, urlencode, urljoin, urlsplit
 
 import aiohttp
 import msgspec
@@ -18,13 +19,28 @@ from proxy.history.database import HistoryError
 from proxy.history.queries import Queries
 from proxy.history.store import Store
 from proxy.model.trace_ids import trace_id_of
-from proxy.web import overview
+from proxy.web import sample, site
 from proxy.web.site import Site
+from proxy.web.time_chart import told_apart
+from tests.compare.traffic import Shape, records_of
 from tests.support.history import EPOCH, MINUTE, call, lines
 from tests.support.records import record, write
 from tests.support.rig import FIRSTWORD, firstword, free_port
 
 ODD_IDS = ["+15550100", "a/b//c", "..", "room.1", "कॉल ७", "50%?#&=", "a\\b", "/"]
+VIEWS = ("/", "/ui/causes", "/ui/models", "/ui/calls", "/ui/compare")
+OLD, NEW = "2026.01.01-build.0041+a1b2c3d", "2026.01.01-build.0042+e4f5a6b"
+
+
+def reader_of(store):
+    def get(target, status=200):
+        answer = Site(lambda: Queries(store)).answer(target)
+        if answer.status == 303:
+            return get(urljoin(target, answer.headers["Location"]), status)
+        assert answer.status == status, target
+        return html.unescape(answer.body.decode().partition("</style>")[2])
+
+    return get
 
 
 @pytest.fixture
@@ -38,16 +54,24 @@ def store():
 
 @pytest.fixture
 def get(store):
-    site = Site(lambda: Queries(store))
+    return reader_of(store)
 
-    def get(target, status=200):
-        answer = site.answer(target)
-        if answer.status == 303:
-            return get(urljoin(target, answer.headers["Location"]), status)
-        assert answer.status == status, target
-        return html.unescape(answer.body.decode())
 
-    return get
+def a_bad_release():
+    """Ten minutes of each: a release, one that is twice as slow, and the first again."""
+    shape = Shape(calls=30, turns=4, failing=0.02)
+    return [
+        *records_of(shape, 1, start=0, release=OLD),
+        *records_of(shape._replace(slower=2.2), 2, start=600, release=NEW),
+        *records_of(shape, 3, start=1200, release=OLD),
+    ]
+
+
+@pytest.fixture(scope="module")
+def deploys():
+    with closing(Store(None)) as store:
+        store.add(map(msgspec.json.encode, a_bad_release()))
+        yield reader_of(store)
 
 
 def listed(page):
@@ -55,7 +79,17 @@ def listed(page):
 
 
 def link(page, after):
-    return urljoin("/", re.search(f'{after}.*?href="(.*?)"', page, re.DOTALL)[1])
+    return urljoin("/ui/" if 'href="../' in page else "/", re.search(f'{after}.*?href="(.*?)"', page, re.DOTALL)[1])
+
+
+def text_of(page, element_id):
+    inside = re.search(rf'<(\w+)[^>]* id="{re.escape(element_id)}"[^>]*>(.*?)</\1>', page, re.DOTALL)[2]
+    return " ".join(re.sub("<.*?>", " ", inside).split())
+
+
+def counts_in(page):
+    """A list's turns and calls."""
+    return tuple(map(int, re.findall(r"\d+", text_of(page, "count"))))
 
 
 @pytest.mark.parametrize(
@@ -65,50 +99,222 @@ def link(page, after):
         ("agent=sales&agent=support&model=m", 2),
         ("verdict=late&verdict=met&language=unknown", 5),
         (f"from={EPOCH + MINUTE}&to={EPOCH + 3 * MINUTE}", 2),
-        ("from=2026-01-01T05:34:00+05:30&to=2026-01-01 00:05", 1),
-        ("from=now-36500d&to=now", 6),
+        ("from=2026-01-01T05:34:00+05:30&to=2026-01-01 00:06", 2),
+        ("from=now-36500d&to=now&turn=1", 6),
     ],
 )
 def test_an_address_picks_the_same_turns_for_figures_and_lists(get, query, turns):
-    assert f" of {turns} turns were on time" in (page := get(f"/?{query}"))
+    assert text_of(page := get(f"/?{query}"), "count-all") == f"{turns} turns"
     assert "was ignored" not in page
-    assert len(listed(get(f"/ui/calls?{query}"))) == turns
+    assert counts_in(page := get(f"/ui/calls?{query}")) == (turns, turns) and len(listed(page)) == turns
 
 
 def test_what_cannot_be_read_is_named_and_ignored(get):
-    for query in ("from=soon", "to=2026-13-01", "verdict=bad", "wait=nan-1", "voice=1", "page=x", "order=%ff%00"):
+    unreadable = ["from=soon", "to=2026-13-01", "verdict=bad", "wait=nan-1", "voice=1", "page=x", "order=%ff%00"]
+    unreadable += ["tz=Mars", "tz=../../etc", "tz=Asia", "turn=-1", f"turn={'9' * 30}", "by=luck", "cause=no"]
+    for query in unreadable:
         assert "was ignored" in get(f"/?{query}") and len(listed(get(f"/ui/calls?{query}"))) == 6
-    for query in (f"from={'9' * 400}", "from=5&to=1", "agent=%00%ed%a0%80", "to=0001-01-01"):
-        assert "Nothing matches" in get(f"/?{query}")
+    for query in (f"from={'9' * 400}", "from=5&to=1", "agent=%00%ed%a0%80", "to=0001-01-01", "turn=7"):
+        for zone in ("Pacific/Kiritimati", "America/Adak"):
+            assert "Nothing matches" in get(f"/?{query}&tz={zone}")
+            assert all(get(f"{view}?{query}&tz={zone}") for view in VIEWS[1:])
+    assert "was ignored" not in get("/?reader_zone=Mars")
     assert "no such page" in get("/ui/other", 404)
     assert "History has no call nobody" in get("/ui/calls/nobody", 404)
 
 
 def test_a_list_says_which_silences_went_on_after_their_records(get):
-    figures = re.findall(r'class="figure">(.*?)<', get("/ui/calls"))
+    figures = re.findall(r'class="figure">((?:over )?[\d,]+ ms)<', get("/ui/calls"))
     assert [figure.startswith("over ") for figure in figures] == [True, *[False] * 5]
 
 
 def test_every_link_is_relative_and_leads_somewhere(get):
-    for target in ("/", "/ui/calls?agent=sales", "/ui/calls/slow", "/ui/requests/fw_0_failed", "/ui/search?q=f"):
-        for address in set(re.findall(r'(?:href|src|action)="(?!data:|#)(.*?)[#"]', get(target))):
-            assert (reached := urljoin(f"/prefix{target}", address)).startswith("/prefix/")
-            assert "No call matches" not in get(reached.removeprefix("/prefix")) or "from=" in address
+    seen = set()
+    for target in (*VIEWS, "/ui/calls?agent=sales", "/ui/calls/slow", "/ui/requests/fw_0_failed", "/ui/search?q=f"):
+        for address in re.findall(r'(?:href|src|action)="(?!data:|#)(.*?)[#"]', get(target)):
+            reached = urljoin(f"/prefix{target}", address)
+            assert reached.startswith("/prefix/")
+            seen.add(reached.removeprefix("/prefix"))
+    assert [target for target in seen if "No call matches" in get(target)] == []
 
 
-def test_bars_and_findings_lead_to_their_calls(get):
+@pytest.mark.parametrize("query", ["", "?language=hi", "?verdict=late&verdict=failed", "?turn=2&tz=Asia/Kathmandu"])
+@pytest.mark.parametrize("view", ["/", "/ui/causes", "/ui/models", "/ui/compare"])
+def test_every_count_leads_to_a_list_with_that_count(deploys, view, query):
+    page = deploys(view + query)
+    links = re.findall(r'<a [^>]*?href="([./]+ui/calls(?:\?[^"]*)?)"[^>]*>(.*?)</a>', page, re.DOTALL)
+    checked = 0
+    for address, inside in links:
+        words = re.sub("<.*?>", "", inside).strip()
+        if found := re.search(r": (\d+) turns?\b", words) or re.match(r"(\d+)(?: [a-z]{3,}| on time|$)", words):
+            turns, _ = counts_in(deploys(urljoin(view, address)))
+            assert int(found[1]) == turns, words
+            checked += 1
+        elif found := re.match(r"(\d+) of \d+ calls", words):
+            assert int(found[1]) == counts_in(deploys(urljoin(view, address)))[1], words
+    assert checked >= 2
+
+
+def test_a_turn_that_was_not_judged_is_in_neither_the_headline_nor_its_list(get, store):
+    store.add(lines(call("open", 7).tool(None)))
     page = get("/")
+    assert (text_of(page, "count-all"), text_of(page, "count-unknown")) == ("6 turns", "1 more, not judged")
+    assert counts_in(get(link(page, 'id="count-all"'))) == (6, 6)
+    assert listed(get(link(page, 'id="count-unknown"'))) == ["open"]
+
+
+def test_a_list_says_what_was_chosen_and_shows_the_turn_that_matched(get, store):
+    mixed = call("mixed", 8).reply(phrase=850).caller("And then?").reply(phrase=3208, model="other")
+    store.add(lines(mixed))
+    page = get("/ui/calls?dead_air=800-900")
+    assert "Dead air of 800 to 900 ms" in text_of(page, "chosen")
+    assert listed(page) == ["mixed"] and "850 ms" in page and "3,208" not in page
+    assert counts_in(get(link(page, 'id="chosen"'))) == (8, 7), "the cross takes that choice away"
+    page = get("/ui/calls?model=other")
+    assert "Turn 2, late" in page and "3,208 ms" in page and "<bdi>other</bdi>" in page
+    target, _, anchor = link(page, 'class="call"').partition("#")
+    assert f'id="{anchor}"' in get(target)
+
+
+def test_causes_and_bars_lead_to_their_calls(get):
+    page = get("/ui/causes")
     assert listed(get(link(page, 'id="finding-slow_tool"'))) == ["slow"]
-    assert listed(get(link(page, 'id="bar no reply"'))) == ["failed"]
+    assert listed(get(link(page, 'id="bar No answer"'))) == ["failed"]
     assert len(listed(get(link(page, 'id="bar ')))) == 4
-    assert listed(get(link(page, 'id="period-'))) == ["fine-0"]
-    assert "0 of 2 turns" in get(link(page, 'id="release v2"'))
+    assert listed(get(link(get("/"), 'id="step-'))) == ["fine-0"]
+
+
+@pytest.mark.parametrize("ms", [50, 700, 1300, 1900, 2600, 4500, 5500, 9000, 70_000])
+def test_the_bars_hold_every_turn_however_long_the_silences(get, store, ms):
+    store.add(lines(call("only", 9).reply(phrase=ms + 50), agent="alone", turn_budget_ms=ms))
+    page = get("/ui/causes?agent=alone")
+    assert page.count('id="bar ') == 1 and listed(get(link(page, 'id="bar '))) == ["only"]
+
+
+def test_a_range_is_set_against_the_one_before_it(deploys):
+    assert "Yes" in text_of(page := deploys(f"/?from={EPOCH + 10 * MINUTE}&to={EPOCH + 20 * MINUTE}"), "waiting")
+    assert "Worse." in text_of(page, "trend")
+    assert "Slower" in text_of(deploys(link(page, 'id="trend"')), "answer")
+    assert "Better." in text_of(deploys(f"/?from={EPOCH + 20 * MINUTE}&to={EPOCH + 30 * MINUTE}"), "trend")
+    assert "no earlier calls" in text_of(deploys(f"/?from={EPOCH}&to={EPOCH + 10 * MINUTE}"), "trend")
+    assert "Worse." in text_of(deploys(f"/?to={EPOCH + 20 * MINUTE}"), "trend"), "with no start, it has two halves"
+
+
+def test_the_worst_model_is_marked_even_among_many(store, get):
+    shape = Shape(calls=12, turns=3, failing=0, unanswered=0, tools=0)
+    for number in range(9):
+        own = shape._replace(slower=4 if number == 5 else 1)
+        store.add(map(msgspec.json.encode, records_of(own, number, model=f"m{number}")))
+    assert "Model main:m5." in text_of(page := get("/"), "where")
+    assert re.findall(r'<bdi>([^<]*)</bdi></a> <span class="tag bad">worst', page) == ["main:m5"]
+    assert "worst" in text_of(get("/ui/models"), "group model main:m5")
+
+
+def test_each_release_and_rollback_leads_to_its_own_comparison(deploys):
+    page = deploys("/")
+    first, second = re.findall(r'<a id="release .*?href="(.*?)".*?</span> (.*?)</a>', page)
+    assert first[1].startswith("Release") and "0042" in first[1]
+    assert second[1].startswith("Rollback to") and "0041" in second[1]
+    for (address, _), verdict in ((first, "Slower"), (second, "Faster")):
+        compared = deploys(urljoin("/", address))
+        assert text_of(compared, "answer").startswith(verdict)
+        assert all(text_of(compared, f"turns-{side}").endswith("in 30 calls") for side in ("before", "after"))
+
+
+def test_two_ticked_releases_are_side_by_side(deploys):
+    page = deploys("/?" + urlencode({"release": (OLD, NEW)}, doseq=True))
+    for name in (OLD, NEW):
+        alone = re.search(r"\d+%", text_of(deploys(f"/?release={quote(name)}"), "waiting"))[0]
+        assert text_of(page, f"beside {name}").startswith(f"{name} {alone}")
+    assert text_of(deploys(link(page, 'id="side-by-side"')), "answer").startswith("Slower")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [OLD, NEW],
+        ["a" * 30 + "-1-" + "z" * 30, "a" * 30 + "-2-" + "z" * 30, "b" + "a" * 29 + "-1-" + "z" * 30],
+        ["release-candidate-2026.1", "release-candidate-2026.10", "release-candidate-2026.100"],
+    ],
+)
+def test_long_names_are_told_apart(names):
+    short = {told_apart(name, names) for name in names}
+    assert len(short) == len(names) and max(map(len, short)) <= 22
+
+
+@pytest.mark.slow
+async def test_the_page_compares_as_the_command_does(deploys, tmp_path):
+    records = write(tmp_path / "records.jsonl", a_bad_release())
+    for query, flags in (
+        ({"by": "release", "before": OLD, "after": NEW, "language": "en"}, ("--release", OLD, NEW, "--language", "en")),
+        (
+            {"by": "period", "before_to": "2026-01-01 00:10", "after_from": "2026-01-01 00:10"},
+            ("--at", "2026-01-01 00:10"),
+        ),
+    ):
+        page = deploys(f"/ui/compare?sample=large&{urlencode(query)}")
+        printed = " ".join((await firstword("compare", records, *flags))[1].split())
+        assert re.search('class="sentence">(.*?)</p>', page)[1] in printed and 'id="sampled"' not in page
+
+
+@pytest.mark.parametrize(
+    ("query", "says"),
+    [
+        ("by=release&before=v1&after=v1", "two different releases"),
+        ("by=release&before=v1&after=v9", "No turns match: v9"),
+        ("by=model&before=m&after=main:m", "two different models"),
+        ("by=model", "only one model"),
+        ("by=shadow", "No shadow has run"),
+        ("by=period&before_from=2h&after_from=1h", "overlap"),
+        ("by=period&before_from=1h&before_to=2h&after_from=1h", "must end after it begins"),
+        ("by=release&verdict=late", "Not clear yet"),
+    ],
+)
+def test_a_comparison_that_cannot_be_made_says_why(get, query, says):
+    assert says in get(f"/ui/compare?{query}")
+
+
+def test_cost_is_by_model_and_call_and_is_never_zero_when_unknown(get, store):
+    assert "not known" in text_of(page := get("/ui/models"), "cost") and "$" not in page
+    for name, usd in (("cheap", 0.25), ("dear", 2.0)):
+        priced = {"cost_usd": usd, "price_source": "genai-prices 9.9", "completion_tokens": 5}
+        store.add(lines(call(name, 9).reply(), model="priced", agent="shop", **priced))
+    assert text_of(page := get("/ui/models"), "cost") == "Cost at least $2.25 Prices are from genai-prices 9.9."
+    assert text_of(page, "group model main:priced").endswith("18 0 10 $2.25 $1.12")
+    assert text_of(page, "group agent shop").endswith("$2.25 $1.12")
+    assert listed(page) == ["dear", "cheap"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("09:00", "2026-01-01T09:00+05:30"),
+        ("0900", "2026-01-01T09:00+05:30"),
+        ("2025-12-29 9:00", "2025-12-29T09:00+05:30"),
+        ("yesterday", "2025-12-31T00:00+05:30"),
+    ],
+)
+def test_a_typed_time_is_in_the_readers_zone_and_its_link_is_the_same_for_everyone(store, monkeypatch, typed, meant):
+    monkeypatch.setattr(site, "now_ms", lambda: EPOCH + 600 * MINUTE)
+    query = urlencode({"from": typed, "to": "1h", "typed_in": "Asia/Kolkata", "reader_zone": "Asia/Kolkata"})
+    answer = Site(lambda: Queries(store)).answer(f"/ui/calls?{query}")
+    moment = round(1000 * datetime.fromisoformat(meant).timestamp())
+    assert parse_qs(urlsplit(answer.headers["Location"]).query) == {"from": [str(moment)], "to": ["1h"]}
+
+
+def test_the_readers_zone_changes_how_times_are_shown_and_not_what_is_chosen(get):
+    query = "from=2026-01-01 00:04&to=2026-01-01 00:05"
+    for zone, shown in (("Asia/Kolkata", "1 Jan, 05:34:00"), ("America/New_York", "31 Dec, 19:04:00")):
+        page = get(f"/ui/calls?{query}&reader_zone={zone}")
+        assert listed(page) == ["slow"] and shown in page
+        assert "reader_zone" not in page
+        assert "UTC" not in get(f"/?{query}&reader_zone={zone}")
 
 
 @pytest.mark.parametrize("call_id", ODD_IDS)
 def test_any_call_id_has_an_address(get, store, call_id):
     store.add(lines(call(call_id, 9).reply()))
-    own = link(get("/"), 'id="calls ')
+    own = link(get("/ui/calls?order=newest"), 'class="call"').partition("#")[0]
     for target in (own, f"/ui/calls/{quote(call_id, safe='')}", f"/ui/calls/{quote(call_id, safe='/+')}"):
         assert f"Call <bdi>{call_id}</bdi>" in get(target)
 
@@ -118,24 +324,35 @@ def test_search_takes_any_id(get, store):
     for text, found in {
         "req_7": "Request fw_0_failed",
         trace_id_of(traced.id): f"Request {traced.id}",
-        "+15550100": "Call <bdi>+15550100",
+        "+15550100": "Call +15550100",
         "nobody": "Nothing was found",
     }.items():
-        assert found in get(f"/ui/search?q={text}")
+        assert found in re.sub("</?bdi>", "", get(f"/ui/search?q={text}"))
     assert len(listed(get("/ui/search?q=fine"))) == 4
+    assert listed(get(f"/ui/search?q={quote('+1 555 0100')}")) == ["+15550100"]
 
 
-@pytest.mark.parametrize("most", [4, 0])
-def test_a_sampled_view_says_so_and_counts_exactly(get, monkeypatch, most):
-    assert "Sampled" not in get("/")
-    monkeypatch.setattr(overview, "MAX_REQUESTS", most + 1)
-    assert "Sampled" in (page := get("/")) and "4 of 6 turns were on time; 1 late, 1 failed" in page
+@pytest.mark.slow
+def test_a_sample_is_stated_and_changes_no_count(deploys, monkeypatch):
+    whole = deploys("/")
+    assert not any("sample of" in deploys(view) for view in VIEWS)
+    monkeypatch.setattr(sample, "MAX_REQUESTS", 100)
+    page = deploys("/")
+    assert all(text_of(page, part) == text_of(whole, part) for part in ("waiting", "trend", "where"))
+    on_time = re.search(r"\d+%", text_of(page, "waiting"))[0]
+    assert "From a sample of" in text_of(page, "first") and f"from {on_time} to" in text_of(page, "first")
+    assert "from a random sample" in deploys("/ui/compare") and "from a sample" in deploys("/ui/models")
+    for causes in (deploys("/ui/causes"), deploys("/ui/causes?sample=large")):
+        address, turns = re.search(r'class="turns" href="(.*?)">(\d+)', causes).groups()
+        page = deploys(urljoin("/ui/", address))
+        assert counts_in(page)[0] == int(turns)
+        assert ("from a sample" in page) == ("from a sample" in causes) == ("sample=large" not in address)
 
 
 def test_one_id_on_all_traffic_still_gives_figures(get, store, monkeypatch):
-    monkeypatch.setattr(overview, "MAX_REQUESTS", 5)
-    store.add(msgspec.json.encode(record(number, call_id="all", agent="one")) for number in range(9))
-    assert "rest on 5 of the requests" in get("/?agent=one")
+    monkeypatch.setattr(sample, "MAX_REQUESTS", 5)
+    store.add(msgspec.json.encode(record(number, 3000, call_id="all", agent="one")) for number in range(9))
+    assert "sample of 1 call" in get("/ui/causes?agent=one")
 
 
 def test_when_history_fails_the_page_says_so_and_shows_the_rest(get, monkeypatch):
@@ -144,9 +361,18 @@ def test_when_history_fails_the_page_says_so_and_shows_the_rest(get, monkeypatch
 
     monkeypatch.setattr(Queries, "sample", fail)
     assert "it is damaged" in (page := get("/", 503)) and "slow" in listed(page)
+    assert "Not known" in text_of(page, "first") and text_of(page, "count-all") == "6 turns"
+    assert "No cause stands out" not in get("/ui/causes", 503)
     monkeypatch.setattr(Store, "transaction", fail)
-    for target in ("/", "/ui/calls", "/ui/calls/slow", "/ui/requests/x", "/ui/search?q=a"):
-        assert "it is damaged" in (page := get(target, 503)) and not re.search("has no|Nothing was|No requests", page)
+    for target in (*VIEWS, "/ui/compare?by=model", "/ui/calls/slow", "/ui/requests/x", "/ui/search?q=a"):
+        assert "it is damaged" in (page := get(target, 503))
+        assert not re.search("has no|have no|Nothing was|No call", page), target
+
+
+def test_an_empty_history_has_every_view():
+    with closing(Store(None)) as store:
+        pages = [reader_of(store)(view) for view in VIEWS]
+    assert all("No call" in page for page in pages[:4])
 
 
 async def test_with_the_upstream_down_it_says_what_to_check(start):
@@ -183,7 +409,7 @@ async def test_view_serves_files_and_histories(tmp_path, kind):
         url = URL(re.search(r"http://\S+", (await process.stderr.readline()).decode())[0])
         async with aiohttp.ClientSession(url, headers={"authorization": "Basic OnNlc2FtZQ=="}) as http:
             assert "find_slots" in await (await http.get("/ui/calls/slow")).text()
-            assert "0 of 1 turns" in await (await http.get("/")).text()
+            assert "0% of turns were on time" in await (await http.get("/")).text()
             assert (await http.get("/", headers={"host": "other.example"})).status == 403
             assert (await http.get("/", headers={"authorization": ""})).status == 401
     finally:

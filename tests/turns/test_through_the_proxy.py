@@ -168,8 +168,8 @@ async def test_for_one_run_of_the_demo_the_metrics_the_report_and_the_page_agree
     verdicts = ("met", "late", "unanswered", "failed", "unknown")
     counted = {verdict: await rig.metric("turns_total", verdict=verdict) for verdict in verdicts}
     report = json.loads((await firstword("report", rig.records_file, "--json"))[1])["turns"]
-    sentence = re.search(r'id="fared"><b>(\d+) of \d+ turns were on time; (.*?)\.', await rig.page("/"))
-    on_page = {"met": int(sentence[1])} | {name: int(count) for count, name in re.findall(r"(\d+) (\w+)", sentence[2])}
+    counts = re.findall(r'id="count-(\w+)"[^>]*><i[^>]*></i>(\d+)', await rig.page("/"))
+    on_page = {verdict: int(count) for verdict, count in counts}
     assert counted == report["verdicts"]
     assert +Counter(counted) == on_page
     assert (report["side_requests"] > 0, report["not_known"]) == (True, {})

@@ -54,8 +54,9 @@ async def test_turns_reach_the_metrics_the_page_the_report_and_show(tmp_path):
         assert await proxy.metric("stage_seconds_sum", stage="model") == pytest.approx(1.8, abs=0.001)
 
         overview = await proxy.page("/?agent=bookings&release=v42&language=hi")
-        assert "timings of 1 call," in overview
-        assert "cut the caller off in 33.3% of turns" in overview
+        assert "of 1 call had a bad silence" in overview
+        assert "cut the caller off in 33.3% of turns" in await proxy.page("/ui/causes")
+        assert "do not pass through firstword" in await proxy.page("/ui/models")
         assert "Nothing matches" in await proxy.page("/?release=v41")
         call = await proxy.page("/ui/calls/c1")
         assert re.findall(r'<h3>Turn [^<]*<span class="tag \w+">(\w+)', call) == ["met", "late", "unanswered"]

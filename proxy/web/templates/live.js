@@ -18,7 +18,8 @@ const sayLive = () => (document.getElementById("unwritten") ? say("New calls are
 
 function isInView(element) {
   const box = element.getBoundingClientRect();
-  return box.height > 0 && box.bottom > document.querySelector("header").getBoundingClientRect().bottom && box.top < innerHeight;
+  const top = Math.max(0, document.querySelector("header").getBoundingClientRect().bottom); // on a phone it scrolls away
+  return box.height > 0 && box.bottom > top && box.top < innerHeight;
 }
 
 const rowsOf = (list) => [...list.querySelectorAll("[id]")].map((row) => row.id).join("\n");
@@ -88,6 +89,7 @@ async function refresh() {
   if (response.status === 401) return sayStale("Reload to sign in");
   if (page.getElementById("problem")) return sayStale("History cannot be read");
   if (!page.getElementById("status")) return sayStale("The proxy is not answering");
+  if (response.status >= 500) return sayStale("This view could not be made");
   if (response.redirected) return say("Found; reload to open it");
   freshAt = new Date();
   if (!page.querySelector("[data-updates]")) status.removeAttribute("data-updates");
