@@ -1,7 +1,6 @@
 """The threads that answer scrapes and draw views. Each kind has its own, so a quick one never waits for a slow one."""
 
 import re
-import sys
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
@@ -18,9 +17,6 @@ _LANES = {
     r"/ui/calls(?!.*[?&]cause=)": 2,  # most of a list's work is the database's, which can use another core
     r"": 1,  # the rest is Python's, so a second thread would only slow both
 }
-# A database's driver gives up the interpreter for each row. By default it would then wait 5 ms for a view to give it
-# back, and history could write only a few dozen records a second while anyone was reading.
-_SWITCH_EVERY = 0.0005  # seconds
 
 
 class Lanes:
@@ -29,8 +25,6 @@ class Lanes:
 
     def submit(self, target: str, work: Callable[[], Result]) -> Future[Result]:
         """Cancel it if nobody awaits it any more, and it is never begun."""
-        if target != METRICS_PATH:
-            sys.setswitchinterval(_SWITCH_EVERY)
         return next(lane for pattern, lane in self._lanes.items() if re.match(pattern, target)).submit(work)
 
     def close(self) -> None:

@@ -28,7 +28,7 @@ class _Turn(NamedTuple):
 def calls(selection: Selection, order: Order, limit: int, offset: int) -> CallPage:
     turn_count, call_count = _counts(selection)
     ids = conversations(selection, order, offset + limit)[offset:] if call_count > offset else []
-    return CallPage(_summaries(selection, ids, order), call_count > offset + limit, turn_count, call_count)
+    return CallPage(summaries(selection, ids, order), call_count > offset + limit, turn_count, call_count)
 
 
 def conversations(selection: Selection, order: Order, count: int) -> list[int]:
@@ -60,10 +60,10 @@ def find(everything: Selection, text: str, limit: int) -> list[Match]:
     found += [("call_id", call_id, None, None) for call_id in _from_number(database, text)[:limit] + begin_so]
     found = list(dict.fromkeys(found))[: limit + 1]
 
-    summaries = _under_ids(everything, list({call_id for _, call_id, _, _ in found}), limit)
+    by_id = _under_ids(everything, list({call_id for _, call_id, _, _ in found}), limit)
     matches = []
     for field, call_id, request_id, time in found:
-        own = summaries[call_id]
+        own = by_id[call_id]
         if request_id:
             own = [next((call for call in own if call.began <= time), own[-1])]
         matches += [Match(field, call, request_id) for call in own]
@@ -77,13 +77,13 @@ def _under_ids(everything: Selection, call_ids: Sequence[str], limit: int) -> di
     sql = f"SELECT call_id, id FROM conversations WHERE call_id IN {marks(call_ids)} ORDER BY began DESC"
     for call_id, key in database.run(sql, call_ids):
         keys[call_id].append(key)
-    summaries = defaultdict[str, list[CallSummary]](list)
-    for call in _summaries(everything, [key for own in keys.values() for key in own[:limit]], None):
-        summaries[call.id].append(call)
+    by_id = defaultdict[str, list[CallSummary]](list)
+    for call in summaries(everything, [key for own in keys.values() for key in own[:limit]], None):
+        by_id[call.id].append(call)
     sql = f"SELECT id, began, ended, requests FROM calls WHERE id IN {marks(call_ids)}"
     for call_id, began, ended, requests in database.run(sql, call_ids):
-        summaries.setdefault(call_id, [CallSummary(call_id, began, ended, requests, {}, 0, False, False)])
-    return summaries
+        by_id.setdefault(call_id, [CallSummary(call_id, began, ended, requests, {}, 0, False, False)])
+    return by_id
 
 
 def _from_number(database: Database, text: str) -> list[str]:
@@ -127,7 +127,7 @@ def _leading(selection: Selection, verdicts: Sequence[str], column: str, count: 
         limit *= 4
 
 
-def _summaries(selection: Selection, ids: Sequence[int], order: Order | None) -> list[CallSummary]:
+def summaries(selection: Selection, ids: Sequence[int], order: Order | None) -> list[CallSummary]:
     """With no order, they are listed for no turn."""
     database = selection.database
     rows = database.run(
@@ -144,8 +144,8 @@ def _summaries(selection: Selection, ids: Sequence[int], order: Order | None) ->
         turn = MatchedTurn(number, time, verdict, dead_air_ms, verdict in SLOWEST, *labels)
         turns[key].append(_Turn(turn, matches, is_settled))
     sql = f"SELECT id, call_id, began, ended, requests, counters FROM conversations WHERE id IN {listed(ids)}"
-    summaries = {key: _summary(call, turns[key], order) for key, *call in database.run(sql)}
-    return [summaries[key] for key in ids]
+    by_key = {key: _summary(call, turns[key], order) for key, *call in database.run(sql)}
+    return [by_key[key] for key in ids]
 
 
 def _summary(call: Sequence[Any], turns: Sequence[_Turn], order: Order | None) -> CallSummary:

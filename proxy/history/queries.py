@@ -13,6 +13,7 @@ from proxy.history.results import (
     ANY_TURN,
     Breakdown,
     CallPage,
+    CallSummary,
     Figures,
     Match,
     Only,
@@ -75,6 +76,11 @@ class Queries:
     ) -> CallPage:
         with self._selecting(where, only) as selection:
             return lists.calls(selection, order, limit, offset)
+
+    def leading_calls(self, where: Filter, order: Order, limit: int) -> list[CallSummary]:
+        """The first rows of `calls`, without the work of counting them all."""
+        with self._selecting(where) as selection:
+            return lists.summaries(selection, lists.conversations(selection, order, limit), order)
 
     def find(self, text: str, limit: int = 20) -> list[Match]:
         """By an id of any kind, the start of a call's, or a phone number however it is written."""

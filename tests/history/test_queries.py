@@ -36,6 +36,7 @@ def test_calls_are_ordered_paged_and_narrowed(queries, monkeypatch, few_turns):
     monkeypatch.setattr(selection, "FEW_TURNS", few_turns)
     assert ids(queries.calls()) == ["failed", "slow", "fine-too", "fine"]
     assert ids(queries.calls(order=Order.NEWEST)) == ["fine-too", "slow", "failed", "fine"]
+    assert queries.leading_calls(Filter(), Order.WORST, 2) == queries.calls().calls[:2]
     first, second = queries.calls(limit=3), queries.calls(limit=3, offset=3)
     assert (first.has_more, ids(second), second.has_more) == (True, ["fine"], False)
     for where, expected in {
