@@ -189,6 +189,8 @@ def say_trend(trend: Trend) -> Said:
             f"Turns on time: {whole_percent(before.on_time)} before, {whole_percent(now.on_time)} now.",
             f"Calls with a bad silence: {bad_before} before, {bad_now} now.",
         ]
+        if trend.direction is Direction.TOO_FEW:
+            details.append("With so few calls, that could be chance.")
     return Said(question, answer, tone, details, _periods(trend.now, trend.before, trend.is_of_halves))
 
 

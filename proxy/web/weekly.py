@@ -21,7 +21,8 @@ from proxy.report.tables import SIMULATED, only
 from proxy.report.turn_tables import what_is_on_time, why_withheld
 from proxy.web.page import render
 
-_WEEK = 7 * 86_400_000  # ms
+_HOUR = 3_600_000  # ms
+_WEEK = 7 * 24 * _HOUR
 _MOST_DAYS = 31  # the days of a longer period are listed only if they had calls
 
 
@@ -42,7 +43,7 @@ def weekly_page(table: TurnTable, summary: Summary, answers: Answers) -> str:
     totals, trend = answers.totals, answers.trend
     has_period = "since" in summary.selection and trend.now is not None
     now, before = (trend.now, trend.before) if has_period else (None, None)
-    is_a_week = now is not None and now.until - now.since == _WEEK
+    is_a_week = now is not None and abs(now.until - now.since - _WEEK) <= _HOUR  # the clocks may have changed
     first, last = (now.since, now.until) if now else (summary.first_time, summary.last_time)
     days = _days(table, trend if has_period else None) if totals.turns else []
     waiting, change = words.say_waiting(totals), words.say_first_change(answers.first_change)
