@@ -171,7 +171,7 @@ class PageAddress:
         return f"{self.root}{path}?{query}" if query else f"{self.root}{path}"
 
     def _time(self, name: str) -> int | None:
-        now = datetime.fromtimestamp(self.now / 1000, UTC)
+        now = datetime.fromtimestamp(self.now // 1000, UTC)
         ms = self._one(name, lambda text: moment(text, now, self._typed_in))
         if ms is not None and not is_relative(self.value(name)):  # links give the moment, and not the words
             self._given[name] = [f"{ms:09}"]  # a shorter number may be a date or a time of day

@@ -14,7 +14,7 @@ from proxy.report.answers import BAD_SILENCE
 from proxy.turns.filter import FILTERED_LABELS, Between
 from proxy.turns.grouping import calls_of
 from proxy.web.address import ENDLESS, JUDGED, MAX_PAGE, PageAddress
-from proxy.web.answer import HttpAnswer
+from proxy.web.answer import HttpAnswer, redirect
 from proxy.web.filter_bar import filter_bar
 from proxy.web.page import VERDICT_WORDS
 from proxy.web.sample import CallsRead
@@ -97,9 +97,9 @@ def search(visit: Visit) -> HttpAnswer:
     matches = visit.ask(lambda queries: _find(queries, text)) or []
     match matches:
         case [Match(request_id=str(request_id))]:
-            return HttpAnswer(303, {"Location": address.request(request_id)}, b"")
+            return redirect(address.request(request_id))
         case [only] if only.call.id.removeprefix("+") == text.removeprefix("+"):
-            return HttpAnswer(303, {"Location": address.call(only.call.id)}, b"")
+            return redirect(address.call(only.call.id))
     return visit.show("search.html", text=text, matches=matches, is_cut=len(matches) == PER_PAGE)
 
 

@@ -1,5 +1,7 @@
 """A comparison as a page: in a file, or as the view in which the reader chooses its two sides."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -14,12 +16,13 @@ from proxy.report.tables import only
 from proxy.turns.filter import UNKNOWN, Filter
 from proxy.turns.grouping import calls_of
 from proxy.web import times
-from proxy.web.address import PageAddress, Split
-from proxy.web.answer import HttpAnswer
+from proxy.web.address import Split
+from proxy.web.answer import HttpAnswer, redirect
 from proxy.web.filter_bar import FilterBar, filter_bar
 from proxy.web.page import render
 from proxy.web.sample import entries_of, most_requests
 from proxy.web.shadow_page import shadow_page
+from proxy.web.time_chart import halves_of, step_edges
 from proxy.web.visit import Visit
 
 _VERDICTS = {
@@ -61,57 +64,72 @@ def _in_words(comparison: Comparison) -> dict[str, Any]:
 
 
 def compare_view(visit: Visit) -> HttpAnswer:
-    address, where = visit.address, visit.address.where
-    if where.verdict:
-        return HttpAnswer(303, {"Location": address.same(verdict=None)}, b"")
+    address = visit.address
+    if address.where.verdict:  # it would decide the answer
+        return redirect(address.same(verdict=None))
     if shadow := address.value("shadow"):
         return shadow_page(visit, shadow)
     visit.count_only_settled()
     bar = filter_bar(visit)
-    split = address.split or (Split.RELEASE if len(_names(bar, "release")) > 1 else Split.PERIOD)
-    values: dict[str, Any] = {"bar": bar, "split": split, "comparison": None, "choices": [], "sides": [], "names": []}
+    split = address.split or (Split.RELEASE if len(_names(bar, Split.RELEASE)) > 1 else Split.PERIOD)
     if split is Split.SHADOW:
-        values["names"] = visit.ask(lambda queries: queries.shadows(where)) or []
-        if len(values["names"]) == 1:
-            return HttpAnswer(303, {"Location": address.compare(shadow=values["names"])}, b"")
-    elif split is Split.PERIOD:
-        values["choices"] = _periods(address, bar.span)
-    else:
-        values["names"] = _names(bar, split)
-        values["choices"] = _named(visit, where, split, values["names"])
-    values["why_not"] = _why_not(split, values["choices"])
-    if values["choices"] and not values["why_not"]:
-        values |= _compared(visit, split, values["choices"], where)
-    return visit.show("compare.html", **values)
+        shadows = visit.ask(lambda queries: queries.shadows(address.where)) or []
+        if len(shadows) == 1:
+            return redirect(address.compare(shadow=shadows))
+        return visit.show("compare.html", bar=bar, split=split, names=shadows, choices=[])
+    names = [] if split is Split.PERIOD else _names(bar, split)
+    choices = _periods(visit, bar.span) if split is Split.PERIOD else _named(visit, split, names)
+    why_not = _why_not(split, choices)
+    read = [] if why_not else [side for choice in choices if (side := _read(visit, split, choice))]
+    if empty := [each.choice.name for each in read if not len(each.side.table)]:
+        why_not = f"No turns match: {' and '.join(empty)}. Choose again, or widen the filters."
+    result: dict[str, Any] = {"comparison": None, "sides": []}
+    if len(read) == 2 and not why_not:
+        comparison = compare(read[0].side, read[1].side, address.where)
+        result = _in_words(comparison) | {"sides": read, "details": comparison_tables(comparison)}
+    return visit.show("compare.html", bar=bar, split=split, names=names, choices=choices, why_not=why_not, **result)
 
 
 def _names(bar: FilterBar, label: str) -> list[str]:
     return [name for name in bar.choices[label] if name != UNKNOWN]
 
 
-def _named(visit: Visit, where: Filter, label: str, names: list[str]) -> list[Choice]:
-    """Those in the address, or else the two that were ticked, or else the likeliest two."""
+def _named(visit: Visit, label: str, names: list[str]) -> list[Choice]:
+    """Those in the address, or else the likeliest two."""
     address = visit.address
     pair = [address.value("before"), address.value("after")]
     if not all(pair):
-        pair = list(address.values(label)[:2])
+        pair = _likeliest_releases(visit, names) if label == Split.RELEASE else _likeliest_models(visit)
     if len(pair) < 2:
-        pair = _likeliest(visit, where, label, names)
-    return [Choice(name, replace(where, **{label: (name,)}), {label: name}) for name in pair]
+        return []
+    return [Choice(name, replace(address.where, **{label: (name,)}), {label: name}) for name in pair]
 
 
-def _likeliest(visit: Visit, where: Filter, label: str, names: list[str]) -> list[str]:
-    if label == "release":
-        changes = visit.ask(lambda queries: queries.release_changes(where)) or []
-        if changes:
-            return [changes[-1].before, changes[-1].release]
-    return names[-2:] if len(names) > 1 else []
+def _likeliest_releases(visit: Visit, names: list[str]) -> list[str]:
+    """Two that were ticked, the older first, or else those of the latest change."""
+    changes = visit.ask(lambda queries: queries.release_changes(visit.address.where)) or []
+    in_order = [name for change in changes for name in (change.before, change.release)]
+    ticked = list(visit.address.where.release[:2])
+    if len(ticked) < 2:
+        return in_order[-2:] or names[-2:]
+    return sorted(ticked, key=in_order.index) if set(ticked) <= set(in_order) else ticked
 
 
-def _periods(address: PageAddress, span: tuple[int, int] | None) -> list[Choice]:
+def _likeliest_models(visit: Visit) -> list[str]:
+    """Two that were ticked, or else the two busiest."""
+    where = visit.address.where
+    if len(where.model) > 1:
+        return list(where.model[:2])
+    breakdown = visit.ask(lambda queries: queries.breakdown(replace(where, model=())))
+    turns = Counter({name: each.totals.turns for name, each in breakdown.by["model"].items()} if breakdown else {})
+    return [name for name, count in turns.most_common(2) if count]
+
+
+def _periods(visit: Visit, span: tuple[int, int] | None) -> list[Choice]:
+    address = visit.address
     periods = [address.before_period, address.after_period]
     if periods == [(None, None)] * 2:
-        periods = _usual_periods(address, span) if span else []
+        periods = list(_usual_periods(visit, span))
     return [
         Choice(
             times.range_in_words(since, until),
@@ -122,15 +140,14 @@ def _periods(address: PageAddress, span: tuple[int, int] | None) -> list[Choice]
     ]
 
 
-def _usual_periods(address: PageAddress, span: tuple[int, int]) -> list[tuple[int | None, int | None]]:
+def _usual_periods(visit: Visit, span: tuple[int, int] | None) -> Sequence[tuple[int | None, int | None]]:
     """As on the overview: the range and the one before it, or the two halves of a range that has no start."""
-    since, until = address.where.since, address.where.until
-    if since is None:
-        last = span[1] if until is None else min(span[1], until)
-        middle = (span[0] + last) // 2000 * 1000
-        return [(None, middle), (middle, until)]
-    length = max(0, (address.now if until is None else until) - since)
-    return [(max(0, since - length), since), (since, until)]
+    where = visit.address.where
+    if where.since is None:
+        breakdown = visit.ask(lambda queries: queries.breakdown(where, step_edges(where, span)))
+        return halves_of(breakdown.steps) if breakdown else []
+    length = max(0, (visit.address.now // 1000 * 1000 if where.until is None else where.until) - where.since)
+    return [(max(0, where.since - length), where.since), (where.since, where.until)]
 
 
 def _why_not(split: Split, choices: list[Choice]) -> str:
@@ -147,16 +164,6 @@ def _why_not(split: Split, choices: list[Choice]) -> str:
     if not ends or max(first.since or 0, second.since or 0) < min(ends):
         return "The two periods overlap. Make one of them end before the other begins."
     return ""
-
-
-def _compared(visit: Visit, split: Split, choices: list[Choice], where: Filter) -> dict[str, Any]:
-    read = [side for choice in choices if (side := _read(visit, split, choice))]
-    if len(read) < 2:
-        return {}
-    if empty := [each.choice.name for each in read if not len(each.side.table)]:
-        return {"why_not": f"No turns match: {' and '.join(empty)}. Choose again, or widen the filters."}
-    comparison = compare(read[0].side, read[1].side, where)
-    return _in_words(comparison) | {"sides": read, "details": comparison_tables(comparison)}
 
 
 def _read(visit: Visit, split: Split, choice: Choice) -> SideRead | None:

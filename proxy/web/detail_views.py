@@ -63,7 +63,7 @@ def models_view(visit: Visit) -> HttpAnswer:
     totals = {label: {name: each.totals for name, each in breakdown.by[label].items()} for label in PLACES}
     worst = {place.label: place.name for place in worst_of(totals).places}
     groups = [_group_table(label, breakdown.by[label], worst.get(label)) for label in (*PLACES, "release")]
-    dearest = visit.ask(lambda queries: queries.calls(where, Order.COST, _DEAREST).calls) or []
+    dearest = visit.ask(lambda queries: queries.leading_calls(where, Order.COST, _DEAREST)) or []
     return visit.show(
         "models.html",
         bar=bar,

@@ -1,26 +1,24 @@
 """The first view: the four answers, each with links to the calls behind its figures."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from proxy.analysis.answers import PLACES, Answers, Direction, Trend, Window, answers_of, trend_of
+from proxy.analysis.answers import ENOUGH_CALLS, PLACES, Answers, Direction, Trend, Window, answers_of, trend_of
 from proxy.analysis.diagnosis.cause import Kind
 from proxy.history.results import Breakdown, Figures, Order
 from proxy.model.totals import Totals
 from proxy.report.answers import in_words
 from proxy.turns.filter import Filter
-from proxy.web import times
 from proxy.web.answer import HttpAnswer
 from proxy.web.filter_bar import filter_bar
 from proxy.web.sample import CallsRead
 from proxy.web.shadow_page import shadow_sentence
-from proxy.web.time_chart import from_first_turn_to_last, time_chart
+from proxy.web.time_chart import halves_of, step_edges, time_chart
 from proxy.web.visit import Visit
 
-_STEPS = 30
-_FEWEST_STEPS = 10
 _PLACES_SHOWN = 6
 _CAUSES_SHOWN = 3
 _CALLS_SHOWN = 3
@@ -38,9 +36,9 @@ def overview(visit: Visit) -> HttpAnswer:
     where = visit.address.where
     visit.count_only_settled()
     bar = filter_bar(visit)
-    edges = _edges(where, bar.span)
+    edges = step_edges(where, bar.span)
     breakdown = visit.ask(lambda queries: queries.breakdown(where, edges))
-    worst_calls = visit.ask(lambda queries: queries.calls(where, Order.WORST, _CALLS_SHOWN))
+    worst_calls = visit.ask(lambda queries: queries.leading_calls(where, Order.WORST, _CALLS_SHOWN))
     if breakdown is None:
         return visit.show("overview.html", bar=bar, whole=None, worst_calls=worst_calls)
     whole, read = breakdown.whole, CallsRead(visit, breakdown.whole)
@@ -66,35 +64,19 @@ def overview(visit: Visit) -> HttpAnswer:
     )
 
 
-def _edges(where: Filter, span: tuple[int, int] | None) -> list[int]:
-    """Round times that cover the part of the range in which history has calls."""
-    if span is None:
-        return []
-    since = max(span[0] - 10_000, where.since or 0)  # a turn begins a little before its first record does
-    until = span[1] if where.until is None else min(span[1], where.until)
-    if since >= until:
-        return []
-    steps = min(max((until - since) // 30_000, _FEWEST_STEPS), _STEPS)  # a few seconds hold too few turns
-    edges = times.round_edges(since, until, steps)
-    edges[0] = max(edges[0], where.since or 0)
-    edges[-1] = edges[-1] if where.until is None else min(edges[-1], where.until)
-    return edges
-
-
 def _trend(visit: Visit, breakdown: Breakdown) -> Trend:
     """A range is compared with the one before it. All of history has none before it, so its two halves are compared."""
     where = visit.address.where
     if where.since is not None:
-        until = visit.address.now if where.until is None else min(visit.address.now, where.until)
+        this_second = visit.address.now // 1000 * 1000
+        until = this_second if where.until is None else min(this_second, where.until)
         if until <= where.since:
             return Trend(Direction.TOO_FEW)
         now = Window(where.since, until, breakdown.whole.totals)
         return trend_of(now, _window(visit, max(0, 2 * where.since - until), where.since))
-    steps = from_first_turn_to_last(breakdown.steps)
-    if len(steps) < 2:
+    if not (halves := halves_of(breakdown.steps)):
         return Trend(Direction.TOO_FEW)
-    middle = steps[len(steps) // 2].since
-    now, before = _window(visit, middle, steps[-1].until), _window(visit, steps[0].since, middle)
+    before, now = (_window(visit, since, until) for since, until in halves)
     return replace(trend_of(now, before), is_of_halves=True)
 
 
@@ -115,6 +97,9 @@ def _places(by: Mapping[str, Mapping[str, Figures]], answers: Answers) -> list[P
 
 def _rows_of(label: str, named: Mapping[str, Figures], marked: set[tuple[str, str]]) -> list[PlaceRow]:
     rows = [PlaceRow(label, name, each, (label, name) in marked) for name, each in named.items() if each.totals.turns]
+    telling = [row for row in rows if row.is_worst or row.figures.totals.calls >= ENOUGH_CALLS]
+    if len(telling) > 1:  # a handful of calls is often the lowest, by chance
+        rows = telling
     return sorted(rows, key=lambda row: (not row.is_worst, row.figures.totals.on_time, row.name))
 
 
@@ -123,5 +108,7 @@ def _ticked_releases(where: Filter, breakdown: Breakdown) -> Sequence[tuple[str,
 
 
 def _shadows(visit: Visit) -> list[tuple[str, str]]:
+    """Those that ran in the range, each with a sentence about all of its calls."""
     names = visit.ask(lambda queries: queries.shadows(visit.address.where)) or []
-    return [(name, shadow_sentence(visit, name)) for name in names[:_SHADOWS_SHOWN]]
+    sentences = {name: visit.shared(name, partial(shadow_sentence, name=name)) for name in names[:_SHADOWS_SHOWN]}
+    return [(name, sentence) for name, sentence in sentences.items() if sentence]

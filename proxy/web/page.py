@@ -21,7 +21,7 @@ from proxy.report.finding_lists import causes_of, other_findings, reach_of
 from proxy.report.tables import SIMULATED, headline, tables_of
 from proxy.report.turn_tables import BUDGET_TITLES, WORST_CALLS, cut_offs, how_callers_fared, what_is_on_time
 from proxy.web import charts, times
-from proxy.web.address import ENDLESS, JUDGED, OF_A_VIEW, SHARED, PageAddress
+from proxy.web.address import ENDLESS, FILTERS, JUDGED, OF_A_VIEW, SHARED, PageAddress
 from proxy.web.answer import HttpAnswer
 from proxy.web.replies import Replies
 from proxy.web.time_chart import told_apart
@@ -62,6 +62,7 @@ _TEMPLATES.globals.update(
     BUDGET_TITLES=BUDGET_TITLES,
     ENDLESS=ENDLESS,
     ENOUGH_FOR_P95=ENOUGH_FOR_P95,
+    FILTERS=FILTERS,
     JUDGED=JUDGED,
     OF_A_VIEW=OF_A_VIEW,
     SHARED=SHARED,

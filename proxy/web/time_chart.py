@@ -3,13 +3,16 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from proxy.history.results import ReleaseChange, Step
+from proxy.turns.filter import Filter
 from proxy.web import times
 from proxy.web.address import PageAddress
 from proxy.web.charts import Axis, axis_for
 
+_STEPS, _FEWEST_STEPS = 30, 10
 _TICKS = 5
 _MAX_MARKS = 5  # the latest
 _NAME_LENGTH = 20
@@ -55,8 +58,34 @@ class TimeChart(NamedTuple):
         return Point(self.x((step.since + step.until) / 2), y, math.isinf(ms))
 
 
+def step_edges(where: Filter, span: tuple[int, int] | None) -> list[int]:
+    """Round times that cover the part of the range in which history has calls."""
+    if span is None:
+        return []
+    since = max(span[0] - 10_000, where.since or 0)  # a turn begins a little before its first record does
+    until = span[1] if where.until is None else min(span[1], where.until)
+    if since >= until:
+        return []
+    steps = min(max((until - since) // 30_000, _FEWEST_STEPS), _STEPS)  # a few seconds hold too few turns
+    edges = times.round_edges(since, until, steps)
+    edges[0] = max(edges[0], where.since or 0)
+    edges[-1] = edges[-1] if where.until is None else min(edges[-1], where.until)
+    return edges
+
+
+def halves_of(steps: Sequence[Step]) -> list[tuple[int, int]]:
+    """Two periods with about as many turns in each, or none if all the turns are in one step."""
+    steps = _from_first_turn_to_last(steps)
+    if len(steps) < 2:
+        return []
+    so_far = list(accumulate(step.turns for step in steps))
+    last_before = min(range(len(steps) - 1), key=lambda number: abs(2 * so_far[number] - so_far[-1]))
+    middle = steps[last_before].until
+    return [(steps[0].since, middle), (middle, steps[-1].until)]
+
+
 def time_chart(address: PageAddress, steps: Sequence[Step], changes: Sequence[ReleaseChange]) -> TimeChart | None:
-    if not (steps := from_first_turn_to_last(steps)):
+    if not (steps := _from_first_turn_to_last(steps)):
         return None
     percentiles = [ms for step in steps for ms in (step.dead_air_p50_ms, step.dead_air_p95_ms)]
     longest = max((ms for ms in percentiles if ms is not None and math.isfinite(ms)), default=1000)
@@ -64,7 +93,7 @@ def time_chart(address: PageAddress, steps: Sequence[Step], changes: Sequence[Re
     return TimeChart(steps, axis_for(longest, most_steps=3), marks[-_MAX_MARKS:])
 
 
-def from_first_turn_to_last(steps: Sequence[Step]) -> Sequence[Step]:
+def _from_first_turn_to_last(steps: Sequence[Step]) -> Sequence[Step]:
     busy = [number for number, step in enumerate(steps) if step.turns]
     return steps[busy[0] : busy[-1] + 1] if busy else []
 

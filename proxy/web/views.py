@@ -3,7 +3,7 @@
 from importlib.resources import files
 
 from proxy.analysis.zone import ZONE
-from proxy.web.answer import HttpAnswer
+from proxy.web.answer import HttpAnswer, redirect
 from proxy.web.call_lists import call_list, search
 from proxy.web.call_page import call_page, request_page
 from proxy.web.comparison_page import compare_view
@@ -27,7 +27,7 @@ def _route(visit: Visit) -> HttpAnswer:
     address = visit.address
     named = address.value("id")
     if pinned := address.pinned:
-        return HttpAnswer(303, {"Location": pinned}, b"")
+        return redirect(pinned)
     match address.path.split("/", 3)[1:]:
         case [""]:
             return overview(visit)

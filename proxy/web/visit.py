@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from threading import Lock
+from time import monotonic
 from typing import Any, TypeVar
 
 from proxy.history.database import HistoryError, Unavailable
@@ -13,11 +15,39 @@ from proxy.web.page import HEADERS, render
 
 Result = TypeVar("Result")
 
+_KEPT_FOR = 30  # times as long as it took to make
+_KEPT_AT_MOST = 60  # seconds
+
+
+class SharedText:
+    """Text that is the same for every reader, and too slow to make for each of them."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, tuple[float, str]] = {}  # each with when it goes stale
+        self._making = Lock()
+
+    def get(self, key: str, make: Callable[[], str | None]) -> str | None:
+        """While one reader makes it anew, the others get the last."""
+        stale_at, text = self._texts.get(key, (0, None))
+        if monotonic() < stale_at or not self._making.acquire(blocking=text is None):
+            return text
+        try:
+            stale_at, text = self._texts.get(key, (0, None))
+            began = monotonic()
+            if began >= stale_at and (text := make()) is not None:
+                took = monotonic() - began
+                self._texts[key] = monotonic() + min(_KEPT_FOR * took, _KEPT_AT_MOST), text
+            return text
+        finally:
+            self._making.release()
+
 
 class Visit:
-    def __init__(self, address: PageAddress, queries: Queries, live: Live | None) -> None:
+    def __init__(
+        self, address: PageAddress, queries: Queries, live: Live | None, shared: SharedText | None = None
+    ) -> None:
         self.address, self.live = address, live
-        self._queries = queries
+        self._queries, self._shared = queries, shared or SharedText()
         self._error: HistoryError | None = None
 
     def ask(self, question: Callable[[Queries], Result]) -> Result | None:
@@ -28,6 +58,17 @@ class Visit:
             except HistoryError as error:
                 self._error = error
         return None
+
+    def shared(self, key: str, make: Callable[["Visit"], str]) -> str | None:
+        """What `make` says of all history, whatever this reader's filters. None if history cannot answer."""
+
+        def made() -> str | None:
+            unfiltered = Visit(PageAddress("/", self.address.now), self._queries, self.live)
+            text = make(unfiltered)
+            self._error = self._error or unfiltered._error
+            return None if self._error else text
+
+        return self._shared.get(key, made)
 
     @cached_property
     def unsettled(self) -> set[str]:

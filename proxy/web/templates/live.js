@@ -92,6 +92,8 @@ async function refresh() {
   if (response.status >= 500) return sayStale("This view could not be made");
   if (response.redirected) return say("Found; reload to open it");
   freshAt = new Date();
+  zone.dataset.zone = page.getElementById("zone").dataset.zone; // another tab may have changed it
+  zone.querySelector("summary").textContent = zone.dataset.zone;
   if (!page.querySelector("[data-updates]")) status.removeAttribute("data-updates");
   if (show(page.querySelector("main"))) say("Holding your place");
   else if ("updates" in status.dataset) sayLive();
@@ -155,9 +157,8 @@ function keepZone(name, isChosen) {
 }
 
 function reloadWithoutZone() {
-  const address = new URL(location.pathname + location.search + location.hash, location.origin);
-  address.search = new URLSearchParams([...new FormData(zone.querySelector("form"))].filter(([name]) => name !== "tz"));
-  history.replaceState(null, "", address.search || address.pathname);
+  const parts = [...new FormData(zone.querySelector("form"))].filter(([name]) => name !== "tz");
+  history.replaceState(null, "", (parts.length ? `?${new URLSearchParams(parts)}` : location.pathname) + location.hash);
   location.reload();
 }
 
