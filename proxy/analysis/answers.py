@@ -20,6 +20,7 @@ from msgspec import Struct
 from proxy.analysis.diagnosis.cause import Kind
 from proxy.analysis.diagnosis.findings import Finding
 from proxy.model.totals import Totals
+from proxy.turns.filter import UNKNOWN
 
 PLACES = ("model", "agent", "language")
 GOOD, POOR = 0.95, 0.90  # shares of turns on time
@@ -148,12 +149,17 @@ def worst_of(groups: Mapping[str, Mapping[str, Totals]]) -> Worst:
     z = _z_for(tests=len(compared))
     behind = [place for place, gap in compared if gap.size > max(z * gap.error, _LEAST_GAP)]
     worst: dict[str, Place] = {}
-    for place in sorted(behind, key=lambda place: place.totals.on_time):
+    for place in sorted(behind, key=lambda place: (_is_unnamed(place), place.totals.on_time)):
         worst.setdefault(place.label, place)
     if worst:
         return Worst(Standing.STANDS_OUT, list(worst.values()))
     has_enough = any(sum(each.calls >= ENOUGH_CALLS for each in named.values()) > 1 for named in judged.values())
     return Worst(Standing.NOWHERE if has_enough else Standing.TOO_FEW)
+
+
+def _is_unnamed(place: Place) -> bool:
+    """Such a place comes last. A label is often missing because the turn failed, and not the other way round."""
+    return place.name.rpartition(":")[2] == UNKNOWN
 
 
 def first_change(totals: Totals, findings: Sequence[Finding]) -> FirstChange:

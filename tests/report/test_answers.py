@@ -93,6 +93,13 @@ def test_the_worst_is_not_three_unlucky_turns():
     assert [(place.label, place.name) for place in places] == [("model", "slow"), ("agent", "b")]
 
 
+def test_turns_with_no_label_do_not_hide_a_slow_model():
+    models = {"up:unknown": totals(20 * [(1, 1)]), "up:usual": totals(200 * [(8, 0)]), "up:slow": totals(40 * [(8, 3)])}
+    assert [place.name for place in worst_of({"model": models}).places] == ["up:slow"]
+    del models["up:slow"]
+    assert [place.name for place in worst_of({"model": models}).places] == ["up:unknown"]
+
+
 @pytest.mark.parametrize(
     ("late", "turns", "timed", "answer"),
     [
