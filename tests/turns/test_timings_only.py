@@ -59,7 +59,7 @@ async def test_turns_reach_the_metrics_the_page_the_report_and_show(tmp_path):
         assert "do not pass through firstword" in await proxy.page("/ui/models")
         assert "Nothing matches" in await proxy.page("/?release=v41")
         call = await proxy.page("/ui/calls/c1")
-        assert re.findall(r'<h3>Turn [^<]*<span class="tag \w+">(\w+)', call) == ["met", "late", "unanswered"]
+        assert re.findall(r'<span class="tag \w+">([\w ]+)<', call) == ["on time", "late", "unanswered"]
         assert all(f">{label}</a>" in call for label in LABELS.values())
         assert not re.search(r"\b0 requests", overview + call)
 
@@ -67,7 +67,7 @@ async def test_turns_reach_the_metrics_the_page_the_report_and_show(tmp_path):
         _, shown, _ = await firstword("show", "c1", history, "--json")
 
     assert report.startswith("The agent's timings of 1 call, ")
-    assert "1 of 3 turns were on time" in report
+    assert "33% of turns were on time" in report
     assert "did not pass through firstword." in report
     assert re.search(r"^v42 +3 +33\.3%", report, re.MULTILINE)
     assert "First answer" not in report
