@@ -17,7 +17,19 @@ from proxy.history.database import listed
 from proxy.history.index import NO_TURN
 from proxy.history.results import Breakdown, DeadAir, Figures, Spending, Step
 from proxy.history.selection import Selection, among
-from proxy.history.totals import FIRST_BIN, JUDGED, MINUTE, SLOTS, TURNS, WITH_TIMINGS, Kind, Piece, Terms, cover
+from proxy.history.totals import (
+    ALL_LABELS,
+    FIRST_BIN,
+    JUDGED,
+    MINUTE,
+    SLOTS,
+    TURNS,
+    WITH_TIMINGS,
+    Kind,
+    Piece,
+    Terms,
+    cover,
+)
 from proxy.model.enums import Verdict
 from proxy.model.totals import CallSums, Totals
 from proxy.turns.filter import FILTERED_LABELS, LABELS
@@ -31,7 +43,7 @@ _WHOLE = ("", "")
 
 
 def figures(selection: Selection) -> Figures:
-    return _by_group(selection, lambda labels: [_WHOLE])[_WHOLE]
+    return _by_group(selection, lambda labels: [_WHOLE], by_labels=False)[_WHOLE]
 
 
 def breakdown(selection: Selection, edges: Sequence[int]) -> Breakdown:
@@ -39,7 +51,7 @@ def breakdown(selection: Selection, edges: Sequence[int]) -> Breakdown:
         key: [_WHOLE, *((label, LABELS[label](labels)) for label in FILTERED_LABELS)]
         for key, labels in selection.labels.items()
     }
-    found = _by_group(selection, groups.__getitem__)
+    found = _by_group(selection, groups.__getitem__, by_labels=True)
     whole = found.pop(_WHOLE)
     by: dict[str, dict[str, Figures]] = {label: {} for label in FILTERED_LABELS}
     for label, name in sorted(found):
@@ -137,9 +149,11 @@ class _CallTerms:
         return int(self._products[firsts[self._firsts] & seconds[self._seconds]].sum())
 
 
-def _by_group(selection: Selection, groups_of: Callable[[int], Sequence[Group]]) -> dict[Group, Figures]:
+def _by_group(
+    selection: Selection, groups_of: Callable[[int], Sequence[Group]], *, by_labels: bool
+) -> dict[Group, Figures]:
     turns = defaultdict[Group, _Turns](_Turns)
-    for labels, verdict, counters in _turn_counters(selection, "labels", _unsettled(selection)):
+    for labels, verdict, counters in _turn_counters(selection, _unsettled(selection), by_labels=by_labels):
         for group in groups_of(labels):
             turns[group].add(verdict, counters)
     calls = _calls_by_group(selection, groups_of)
@@ -167,7 +181,7 @@ _Unsettled = list[tuple[int, int, str, str]]  # each turn's time, labels, stored
 
 def _step(selection: Selection, since: int, until: int, unsettled: _Unsettled) -> Step:
     turns = _Turns()
-    for _, verdict, counters in _turn_counters(selection.between(since, until), "0", unsettled):
+    for _, verdict, counters in _turn_counters(selection.between(since, until), unsettled, by_labels=False):
         turns.add(verdict, counters)
     return Step(since, until, turns.verdicts(), *turns.percentiles(turns.dead_air()), turns.spending())
 
@@ -182,13 +196,14 @@ def _unsettled(selection: Selection) -> _Unsettled:
     return [row for row in rows if row[2] in selection.verdicts]
 
 
-def _turn_counters(selection: Selection, labels: str, unsettled: _Unsettled) -> Iterator[tuple[int, str, Counters]]:
-    """They add up to those of the settled turns. `labels` is that column, or 0 if they need not be told apart."""
+def _turn_counters(
+    selection: Selection, unsettled: _Unsettled, *, by_labels: bool
+) -> Iterator[tuple[int, str, Counters]]:
+    """With their labels and verdict. They add up to those of the settled turns."""
     database, since, until = selection.database, selection.since, selection.until
     pieces = cover(since, until) if selection.is_in_totals else [Piece(None, since, until)]
-    if parts := [
-        part for piece in pieces for part in _rows_of(selection, piece, f"{labels} AS own, verdict, counters")
-    ]:
+    parts = [_rows_of(selection, piece, by_labels) for piece in pieces]
+    if parts and selection.verdicts:
         gathered = f"{database.dialect['joined']}(counters, ' ')"
         sql = f"SELECT own, verdict, {gathered} FROM ({' UNION ALL '.join(parts)}) AS pieces GROUP BY 1, 2"
         for key, verdict, text in database.run(sql):
@@ -198,16 +213,18 @@ def _turn_counters(selection: Selection, labels: str, unsettled: _Unsettled) -> 
             yield key, verdict, -_summed(text)
 
 
-def _rows_of(selection: Selection, piece: Piece, columns: str) -> list[str]:
-    verdicts = selection.verdicts_that_spend
-    if not verdicts:
-        return []
-    has_verdict = f"verdict IN ({', '.join(map(repr, verdicts))})"
+def _rows_of(selection: Selection, piece: Piece, by_labels: bool) -> str:
+    select = f"SELECT {'labels' if by_labels else ALL_LABELS} AS own, verdict, counters"
+    has_verdict = f"verdict IN ({', '.join(map(repr, selection.verdicts_that_spend))})"
     if piece.span is None:
         condition = selection.between(piece.since, piece.until).condition(None)
-        return [f"SELECT {columns} FROM judged_turns WHERE {has_verdict} AND {condition}"]
-    has_labels = f"AND labels + 0 IN {listed(selection.labels)}" if selection.has_labels else ""
-    return [f"SELECT {columns} FROM turn_totals WHERE {_is_in(piece)} AND {has_verdict} {has_labels}"]
+        return f"{select} FROM judged_turns WHERE {has_verdict} AND {condition}"
+    conditions = [_is_in(piece), has_verdict] if selection.where.verdict else [_is_in(piece)]
+    if selection.has_labels:
+        conditions.append(f"labels + 0 IN {listed(selection.labels)}")
+    else:
+        conditions.append(f"labels {'!=' if by_labels else '='} {ALL_LABELS}")
+    return f"{select} FROM turn_totals WHERE {' AND '.join(conditions)}"
 
 
 def _is_in(piece: Piece) -> str:

@@ -31,6 +31,7 @@ Terms = dict[str, int]  # of calls: see `terms_of`
 MINUTE = 60_000
 SPANS = (MINUTE, 15 * MINUTE, 60 * MINUTE, 240 * MINUTE, 1440 * MINUTE)  # each divides the next
 JUDGED = (Verdict.MET, Verdict.LATE, Verdict.FAILED, Verdict.UNANSWERED)
+ALL_LABELS = -1  # in the place of a set of labels: the sum over them all, which most views ask for
 MAX_KINDS = 24  # a call's terms grow as the square of its kinds, so one that has more is counted from its turns
 
 # The slots of the counters.
@@ -161,7 +162,7 @@ class Change:
 
     def write(self, database: Database) -> None:
         for span, changes in _by_span(self._turns):
-            _update(database, _TURN_TOTALS, span, changes)
+            _update(database, _TURN_TOTALS, span, _with_all_labels(changes))
         for span, terms in _by_span(self._calls):
             _update(database, _CALL_TOTALS, span, terms)
 
@@ -187,6 +188,13 @@ def _by_span(changes: Mapping[Row, dict[Key, int]]) -> Iterator[tuple[int, Mappi
         changes = {key: change for key, change in longer.items() if change}
         if changes:
             yield span, changes
+
+
+def _with_all_labels(changes: Mapping[Row, Counters]) -> Mapping[Row, Counters]:
+    together: defaultdict[Row, Counters] = defaultdict(dict)
+    for (time, _, verdict), change in changes.items():
+        add(together[time, ALL_LABELS, verdict], change)
+    return {**changes, **together}
 
 
 def _update(database: Database, table: _Table[Key], span: int, changes: Mapping[Row, dict[Key, int]]) -> None:
