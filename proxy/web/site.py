@@ -12,7 +12,7 @@ from proxy.web.answer import HttpAnswer
 from proxy.web.live import Live
 from proxy.web.page import error_page
 from proxy.web.views import view
-from proxy.web.visit import Visit
+from proxy.web.visit import SharedText, Visit
 
 _SLOW = 0.5  # seconds
 _ID = re.compile(r"(?<=^/ui/)(\w+/).*", re.DOTALL)
@@ -23,6 +23,7 @@ class Site:
 
     def __init__(self, queries: Callable[[], Queries]) -> None:
         self._queries = queries
+        self._shared = SharedText()
         self._kept: dict[str, tuple[float, HttpAnswer]] = {}
 
     def answer(self, target: str, live: Live | None = None) -> HttpAnswer:
@@ -38,7 +39,7 @@ class Site:
 
     def _draw(self, address: PageAddress, live: Live | None) -> HttpAnswer:
         try:
-            return view(Visit(address, self._queries(), live))
+            return view(Visit(address, self._queries(), live, self._shared))
         except Exception as error:  # the rest of the address may hold a phone number
             log.error("a page could not be made", path=_ID.sub(r"\1", address.path), error=describe(error))
             advice = "This is a fault in firstword, and its log has the details. Calls are not affected."
