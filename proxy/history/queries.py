@@ -91,15 +91,12 @@ class Queries:
 
     def release_changes(self, where: Filter = EVERYTHING) -> list[ReleaseChange]:
         """Within the filter's range, and for its agents. The earliest is first."""
-        labels, values = label_condition(Filter(agent=where.agent))
-        sql = (
-            f"SELECT agent FROM labels WHERE {labels} GROUP BY 1 HAVING count(DISTINCT release) > 1 ORDER BY 1 LIMIT ?"
-        )
         with self._reading() as database:
-            agents = [agent for (agent,) in database.run(sql, [*values, MAX_CHOICES])]
-            changes = [change for agent in agents for change in releases.changes(database, agent)]
+            changes = releases.changes(database)
         since, until = range_of(where)
-        return sorted((change for change in changes if since <= change.time < until), key=lambda change: change.time)
+        return [
+            each for each in changes if since <= each.time < until and (not where.agent or each.agent in where.agent)
+        ]
 
     def choices(self, where: Filter = EVERYTHING) -> dict[str, list[str]]:
         """For agent, model, language and release: the values that have turns, given the range, verdict and the rest."""

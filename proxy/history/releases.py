@@ -6,13 +6,19 @@ ends while an older one goes on, the older release serves again.
 """
 
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from proxy.history.database import END_OF_TIME, Database, Row
 from proxy.history.results import ReleaseChange
 
-GONE_AFTER = 600_000  # ms in which another release takes calls and this one takes none
+_GONE_AFTER = 600_000  # ms in which another release takes calls and this one takes none
 _LONGEST_LOOK = 6 * 3_600_000
+_MAX_AGENTS = 200
+_MANY_CALLS, _REUSED_FOR = 5000, 30.0  # seconds
+
+_recent: WeakKeyDictionary[Database, tuple[float, list[ReleaseChange]]] = WeakKeyDictionary()
 
 
 @dataclass
@@ -38,7 +44,20 @@ class _Calls:
         return rows[0][0] if rows else None
 
 
-def changes(database: Database, agent: str) -> list[ReleaseChange]:
+def changes(database: Database) -> list[ReleaseChange]:
+    """The earliest first. They are the same for every reader and seldom change, so a large history's are reused."""
+    stale_at, found = _recent.get(database, (0.0, []))
+    if monotonic() < stale_at:
+        return found
+    sql = "SELECT agent FROM labels GROUP BY 1 HAVING count(DISTINCT release) > 1 ORDER BY 1 LIMIT ?"
+    found = [change for (agent,) in database.run(sql, [_MAX_AGENTS]) for change in _changes_of(database, agent)]
+    found.sort(key=lambda change: change.time)
+    if database.run("SELECT 1 FROM conversations LIMIT 1 OFFSET ?", [_MANY_CALLS]):
+        _recent[database] = monotonic() + _REUSED_FOR, found
+    return found
+
+
+def _changes_of(database: Database, agent: str) -> list[ReleaseChange]:
     calls = _Calls(database, agent)
     stints = _stints(calls)
     first_seen = {stint.release: stint.first for stint in reversed(stints)}
@@ -69,14 +88,14 @@ def changes(database: Database, agent: str) -> list[ReleaseChange]:
 def _has_gone(calls: _Calls, stint: _Stint, by: int) -> bool:
     """One that shared the calls may just be waiting for its next. One that had them all is gone at once."""
     shared = calls.time("began > ? AND began < ? AND release != ?", stint.first, stint.last, stint.release)
-    return shared is None or by - stint.last >= GONE_AFTER
+    return shared is None or by - stint.last >= _GONE_AFTER
 
 
 def _stints(calls: _Calls) -> list[_Stint]:
     """In the order in which they began. It looks closely only where there is more than one release."""
     stints: list[_Stint] = []
     going_on: dict[str, _Stint] = {}
-    at, look = calls.time("TRUE"), GONE_AFTER
+    at, look = calls.time("TRUE"), _GONE_AFTER
     while at is not None:
         seen = calls.select(
             "release, min(began), max(began)", "began >= ? AND began < ? GROUP BY 1 ORDER BY 2, 1", at, at + look
@@ -90,6 +109,6 @@ def _stints(calls: _Calls) -> list[_Stint]:
             at, look = calls.time("began >= ?", at + look), min(2 * look, _LONGEST_LOOK)
         else:
             (only,) = going_on.values()
-            at, look = calls.time("began > ? AND release != ?", only.last, only.release), GONE_AFTER
+            at, look = calls.time("began > ? AND release != ?", only.last, only.release), _GONE_AFTER
             only.last = calls.time("began <= ? AND release = ?", at or END_OF_TIME, only.release, order="DESC")
     return stints
