@@ -18,11 +18,12 @@ from msgspec.structs import replace
 from proxy.analysis import bootstrap, stats
 from proxy.analysis.bootstrap import CLUSTERS, ENOUGH_CALLS, Change
 from proxy.analysis.comparison import ENOUGH_CALLS_FOR_P95, SAME_WITHIN, Answer, Headline, Percentiles, verdict_of
-from proxy.analysis.shadow_pairs import SIDES, Compared, Pairs, PlayedTurn, Reply
+from proxy.analysis.shadow_pairs import Pairs
+from proxy.analysis.shadow_turns import PlayedTurn
 from proxy.analysis.stats import Estimate
 from proxy.analysis.turn_figures import time_of
-from proxy.model.enums import Basis, ShadowResult
-from proxy.model.shadow import ToolMatch
+from proxy.model.enums import Basis, ShadowResult, Verdict
+from proxy.model.shadow import CANDIDATE, SIDES, Compared, Finished, ToolMatch
 from proxy.turns.filter import EVERYTHING, UNKNOWN, Filter
 
 AS_RELIABLE_WITHIN = 0.03  # more failures, as a share of requests
@@ -31,7 +32,8 @@ SAME_COST_WITHIN = 0.05
 _ERROR_OF_P50, _ERROR_OF_OTHERS = 0.01, 0.005  # the others: p95, on time, failures, tools, cost, and the languages
 _ERROR_OF_ALIKE = 0.1  # half of it is at each end, and "no worse" reads only one
 _NO_DIFFERENCE_MS = 10  # a shadow starts a moment later, so no number of calls could show less
-_FIRST_LOOK = 30  # calls; fewer do not even show how many will be needed
+_KNOWN_FOR = 0.95
+_FIRST_LOOK = 50  # calls; fewer do not even show how many will be needed
 _MOST_LANGUAGES = 12
 
 
@@ -46,6 +48,7 @@ class Reliability(StrEnum):
 class Tools(StrEnum):
     SAME = auto()
     DIFFERENT = auto()
+    UNCLEAR = auto()  # they often differ, but as often one way as the other, as a model may with itself
     TOO_FEW = auto()
     NONE_CALLED = auto()
 
@@ -73,7 +76,8 @@ class ShadowFigures(Struct, frozen=True, kw_only=True):
     first_phrase_ms: Percentiles | None  # or else the whole tool call
     failed_requests: Change | None
     tool_calls: dict[ToolMatch, int]
-    tools_called: dict[str, Change]  # the share of requests that called each
+    tools_called: dict[str, Change]  # the share of those that both finished which called each
+    finished_requests: int
     input_tokens: Change | None  # these three are means, of the requests for which both sides have one
     output_tokens: Change | None
     cost_usd: Change | None
@@ -87,12 +91,24 @@ class ShadowFigures(Struct, frozen=True, kw_only=True):
     def same_tool(self) -> int:
         return self.tool_calls[ToolMatch.SAME] + self.tool_calls[ToolMatch.OTHER_ARGUMENTS]
 
+    @property
+    def worse_in(self) -> set[str]:
+        worse = {
+            "speed": self.verdict is Answer.SLOWER,
+            "reliability": self.reliability is Reliability.WORSE,
+            "tools": self.tools is Tools.DIFFERENT,
+        }
+        return {name for name, is_worse in worse.items() if is_worse}
+
 
 class ShadowComparison(ShadowFigures, frozen=True, kw_only=True):
     v: int = 1
     shadow: str
-    original: list[str]  # each is UPSTREAM:MODEL, the commonest first
-    candidate: list[str]
+    original: str  # UPSTREAM:MODEL
+    candidate: str
+    other_originals: list[str]  # models whose requests it was also sent
+    on_time_now: float | None  # the share of the same turns, as callers had them with retries and backups
+    candidate_failures: dict[str, int]  # by status, outcome or flaw
     judged_on: Basis
     first_time: str | None
     last_time: str | None
@@ -101,7 +117,6 @@ class ShadowComparison(ShadowFigures, frozen=True, kw_only=True):
     by_language: dict[str, ShadowFigures]
     not_compared: dict[str, int]  # requests that were chosen, by why
     originals_cut_off: int
-    originals_rescued: int
     without_call_id: int
     price_sources: list[str]
     skipped: dict[str, int] = {}
@@ -140,11 +155,11 @@ class _Both(NamedTuple):
     def share(self, error: float) -> Change:
         """If the sides were alike, each call's difference could as well have had the other sign.
 
-        Two more calls that differ are supposed, so that seeing none is not taken for certainty.
+        At least two calls are supposed to differ, so that seeing none is not taken for certainty.
         """
         original, candidate = map(float, self.values.mean(axis=1))
         by_call = np.bincount(self.calls, self.values[1] - self.values[0])
-        margin = _z(error) * math.sqrt(float(by_call @ by_call) + 2) / len(self.calls)
+        margin = _z(error) * math.sqrt(max(float(by_call @ by_call), 2)) / len(self.calls)
         difference = candidate - original
         ends = (difference - margin, difference + margin) if self.call_count >= ENOUGH_CALLS else (None, None)
         return Change(original, candidate, Estimate(difference, *ends))
@@ -177,24 +192,32 @@ def compare_shadow(name: str, pairs: Pairs, selection: Filter = EVERYTHING) -> S
         )
         for language in languages
     }
+    verdicts = Counter(turn.verdict for turn in pairs.turns if turn.verdict)
+    starts = [each.start for each in pairs.requests]
     with_timings = sum(turn.basis is Basis.VOICE for turn in pairs.turns)
     return ShadowComparison(
         **{field: getattr(whole, field) for field in whole.__struct_fields__},
         shadow=name,
-        original=[target for target, _ in pairs.originals.most_common()],
-        candidate=[target for target, _ in pairs.candidates.most_common()],
+        original=pairs.original,
+        candidate=pairs.candidate,
+        other_originals=sorted(pairs.other_originals),
+        on_time_now=verdicts[Verdict.MET] / verdicts.total() if verdicts else None,
+        candidate_failures=dict(Counter(filter(None, map(_candidates_fault, pairs.requests))).most_common()),
         judged_on=Basis.VOICE if 2 * with_timings > len(pairs.turns) else Basis.MODEL,
-        first_time=time_of(pairs.first_ms) if pairs.requests else None,
-        last_time=time_of(pairs.last_ms) if pairs.requests else None,
+        first_time=time_of(min(starts)) if starts else None,
+        last_time=time_of(max(starts)) if starts else None,
         selection=selection.described(),
         simulated=pairs.simulated,
         by_language=dict.fromkeys(languages, whole) if len(languages) == 1 else by_language,
         not_compared=dict(pairs.not_compared),
-        originals_cut_off=pairs.cut_off,
-        originals_rescued=pairs.rescued,
+        originals_cut_off=sum(each.was_cut_off for each in pairs.requests),
         without_call_id=pairs.without_call_id,
         price_sources=sorted(pairs.price_sources),
     )
+
+
+def _candidates_fault(request: Compared) -> str | None:
+    return request.candidate_failure or (request.replies[CANDIDATE].flaw if request.replies else None)
 
 
 def _figures(
@@ -206,7 +229,7 @@ def _figures(
     first_phrase, headline = waits.percentiles(strictness) if waits else None, _headline(turns, strictness)
     times = headline.dead_air_ms if headline else first_phrase
     verdict, for_speed = _speed(times, headline.on_time if headline else None)
-    failures = _Both.of([(each.call, [wait.has_failed for wait in each.waits]) for each in requests])
+    failures = _Both.of([(each.call, [each.is_unreliable(side) for side in SIDES]) for each in requests])
     reliability, for_reliability = _reliability(failures, error)
     if was_spared and reliability is not Reliability.WORSE:
         reliability, for_reliability = Reliability.NOT_KNOWN, 0
@@ -230,8 +253,9 @@ def _figures(
         failed_requests=failures.share(error) if failures else None,
         tool_calls={match: matches[match] for match in ToolMatch},
         tools_called=tools_called,
+        finished_requests=sum(bool(each.replies) for each in requests),
         input_tokens=_mean(requests, lambda reply: reply.input_tokens, error),
-        output_tokens=_mean(requests, lambda reply: reply.input_tokens and reply.output_tokens, error),
+        output_tokens=_mean(requests, lambda reply: reply.output_tokens, error),
         cost_usd=cost_usd,
     )
 
@@ -284,12 +308,22 @@ def _tools(requests: Sequence[Compared], called: dict[str, Change], error: float
     calls = len({call for call, _ in matches})
     strict, loose = (stats.proportion(share * calls, calls, _z(each)) for each in (error, _ERROR_OF_ALIKE))
     assert strict and loose and strict.high is not None and loose.low is not None
-    if any(change.direction for change in called.values()) or strict.high < SAME_TOOLS_FROM:
+    if any(change.direction for change in called.values()):
         return Tools.DIFFERENT, 0
+    if strict.high < SAME_TOOLS_FROM:
+        return Tools.UNCLEAR, 0
+    if lopsided_tools(called, sum(bool(each.replies) for each in requests)):
+        return Tools.TOO_FEW, 1
     if loose.low >= SAME_TOOLS_FROM:
         return Tools.SAME, 0
     margin = share - loose.low if share > SAME_TOOLS_FROM else strict.high - share
     return Tools.TOO_FEW, _times_as_many(margin, abs(share - SAME_TOOLS_FROM))
+
+
+def lopsided_tools(called: dict[str, Change], requests: int) -> dict[str, tuple[int, int]]:
+    """Those that one side called under half as often, with each side's count. A rare tool may matter the most."""
+    counts = {name: (round(each.before * requests), round(each.after * requests)) for name, each in called.items()}
+    return {name: both for name, both in counts.items() if max(both) > 2 * min(both) + 2}
 
 
 def _cost(usd: Change | None) -> tuple[Cost, float]:
@@ -309,7 +343,9 @@ def _growth(share: Estimate | None, alike_within: float) -> float:
     """Until the interval either leaves zero out, or lies within what counts as alike."""
     if share is None or share.low is None or share.high is None or not math.isfinite(share.high - share.low):
         return 1
-    return _times_as_many((share.high - share.low) / 2, max(abs(share.value), alike_within - abs(share.value)))
+    margin, size = (share.high - share.low) / 2, abs(share.value)
+    room = max(size, alike_within - size) - margin / 2  # what was seen may be luck
+    return _times_as_many(margin, max(room, alike_within / 2))
 
 
 def _times_as_many(margin: float, wanted: float) -> float:
@@ -318,8 +354,8 @@ def _times_as_many(margin: float, wanted: float) -> float:
 
 
 def _more_calls(calls: int, growth: float) -> int:
-    """Rounded up to one figure. It is a guess from what has been seen, so it is never under a half as many again."""
-    more = max(_FIRST_LOOK - calls, ENOUGH_CALLS, calls * (min(max(growth, 1.5), 20) - 1))
+    """Rounded up to one figure. `growth` would settle it only about half of the time, so it is taken larger."""
+    more = max(_FIRST_LOOK - calls, calls * (min(max(1.5 * growth, 2), 30) - 1))
     step: int = 10 ** math.floor(math.log10(more))
     return math.ceil(more / step) * step
 
@@ -337,11 +373,11 @@ def _tools_called(requests: Sequence[Compared], error: float) -> dict[str, Chang
     return dict(shares())
 
 
-def _mean(requests: Sequence[Compared], figure: Callable[[Reply], float | None], error: float) -> Change | None:
-    """None unless most of the replies that both finished have it."""
+def _mean(requests: Sequence[Compared], figure: Callable[[Finished], float | None], error: float) -> Change | None:
+    """None unless nearly all of the replies that both finished have it. Those that lack it may be the long ones."""
     finished = [(each.call, [figure(reply) for reply in each.replies]) for each in requests if each.replies]
     known = [(call, [value or 0 for value in values]) for call, values in finished if None not in values]
-    both = _Both.of(known) if 2 * len(known) > len(finished) else None
+    both = _Both.of(known) if len(known) >= _KNOWN_FOR * len(finished) else None
     return both.mean(error) if both else None
 
 
@@ -364,4 +400,7 @@ def shadow_misses(comparison: ShadowComparison, max_slower: float) -> list[str]:
         found.append("the candidate is not shown to be as reliable")
     if comparison.tools not in (Tools.SAME, Tools.NONE_CALLED):
         found.append("the candidate is not shown to call the same tools")
+    for language, figures in comparison.by_language.items():
+        if hidden := figures.worse_in - comparison.worse_in:
+            found.append(f"in the language {language}, the candidate is worse in {' and '.join(sorted(hidden))}")
     return found

@@ -375,7 +375,7 @@ class Config(Struct, frozen=True):
         ]
         shared = [
             f"The shadow {shadow.name} asks the same provider as {users}, so it may use up their rate limit. "
-            "It pauses for a minute after any 429 there."
+            "It pauses for a minute after any 429 there. On a server of your own, callers may wait behind it."
             for key, shadow in self.shadows.items()
             if (users := self._who_shares(key, shadow))
         ]

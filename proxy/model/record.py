@@ -161,6 +161,7 @@ class Measurement(Struct, frozen=True, kw_only=True, gc=False):
     shadow: str | None = None  # its name, if the request was chosen for one
     shadow_result: ShadowResult | None = None
     tool_argument_hashes: tuple[str, ...] = ()  # only with a shadow, and under a key that only the two shared
+    tool_arguments_invalid: bool | None = None  # likewise only with a shadow: some were not JSON
     simulated: bool = False
 
     @property

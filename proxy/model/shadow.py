@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from itertools import zip_longest
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from proxy.model.enums import Outcome
 from proxy.model.record import Measurement, Record
 
 EVENT = "shadow"
+ORIGINAL, CANDIDATE = SIDES = 0, 1
 GIVE_UP_AFTER = 15.0  # seconds of silence, after which either side has failed
 _NOT_ITS_DOING = (Outcome.CANCELLED, Outcome.ABANDONED, Outcome.BEATEN, Outcome.REJECTED)
 
@@ -73,6 +75,12 @@ def ready_ms(record: Measurement) -> float | None:
     return next((ms for ms in (record.first_heard_ms, record.tool_call_done_ms, whole) if ms is not None), None)
 
 
+def until_tool_ms(record: Measurement) -> float:
+    """From its being ready to its whole tool call."""
+    ready = ready_ms(record)
+    return max(0, record.tool_call_done_ms - ready) if record.tool_call_done_ms and ready else 0
+
+
 def wait_of(record: Measurement) -> Wait:
     """Of the model that was asked first, whatever its backup did."""
     if len(record.attempts) > 1 and not (first := record.attempts[0]).used:
@@ -120,3 +128,42 @@ class Pair(NamedTuple):
 
 def _tool_calls(record: Measurement) -> ToolCalls:
     return list(zip_longest(record.tools_called, record.tool_argument_hashes))
+
+
+class Flaw(StrEnum):
+    """What makes a reply useless, though it ended well."""
+
+    BAD_ARGUMENTS = auto()
+    MARKUP = auto()
+    TOKEN_LIMIT = auto()
+
+
+class Finished(NamedTuple):
+    """What is kept of one side's reply."""
+
+    tools: tuple[str, ...]
+    speech_ms: float | None  # None: it said nothing
+    until_tool_ms: float
+    flaw: Flaw | None  # only one that the other side did not have, since the request may be to blame
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+
+
+@dataclass(slots=True, kw_only=True)
+class Compared:
+    """What is kept of a pair. What comes in twos is in the order of `SIDES`."""
+
+    call: int
+    language: str
+    start: float  # ms since 1970
+    waits: list[Wait]
+    replies: tuple[Finished, Finished] | None  # None unless both finished
+    tool_match: ToolMatch | None
+    was_cut_off: bool  # the original was
+    only_shadow_reached_a_tool: bool
+    candidate_failure: str | None  # its status, or else its outcome
+    is_later_step: bool = False  # of its turn
+
+    def is_unreliable(self, side: int) -> bool:
+        return self.waits[side].has_failed or bool(self.replies and self.replies[side].flaw)

@@ -145,6 +145,7 @@ def measurement_of(exchange: Exchange, instance: str | None, lag: LagMeter, simu
         shadow=exchange.shadow.name if exchange.shadow else None,
         shadow_result=exchange.shadow_result,
         tool_argument_hashes=_argument_hashes(timeline, exchange.tool_key) if exchange.shadow else (),
+        tool_arguments_invalid=not all(call.is_json for call in timeline.tool_calls) if exchange.shadow else None,
         simulated=simulated,
     )
 

@@ -10,10 +10,10 @@ from proxy.analysis import zone
 from proxy.analysis.bootstrap import Change
 from proxy.analysis.cells import NONE, Table, duration, listed, number, plural, table, whole_percent
 from proxy.analysis.comparison import Answer
-from proxy.analysis.shadow_comparison import Cost, Reliability, ShadowComparison, ShadowFigures, Tools
-from proxy.analysis.shadow_pairs import LOST, OTHER_MODEL
-from proxy.model.enums import ShadowResult
-from proxy.model.shadow import ToolMatch
+from proxy.analysis.shadow_comparison import Cost, Reliability, ShadowComparison, ShadowFigures, Tools, lopsided_tools
+from proxy.analysis.shadow_pairs import LOST, OTHER_CANDIDATE, OTHER_ORIGINAL
+from proxy.model.enums import Outcome, ShadowResult
+from proxy.model.shadow import Flaw, ToolMatch
 from proxy.model.spend import NOT_KNOWN, dollars, sources_text
 from proxy.model.text import printable
 from proxy.report.comparison_view import FASTER, FEWER, change_row, headline_rows, share_cell, what_dead_air_is, with_ms
@@ -22,6 +22,7 @@ from proxy.report.terminal import clipped, draw_tables, draw_text
 from proxy.turns.filter import UNKNOWN
 
 NOT_JUDGED = "The wording of its replies was not judged."
+_NOTICEABLE = 0.03  # as a share of turns or of requests
 _LANGUAGES_SHOWN, _NAME_WIDTH = 4, 14
 _WHY_NOT_COMPARED: dict[str, str] = {
     ShadowResult.NOT_STREAMED: "not streamed",
@@ -32,15 +33,33 @@ _WHY_NOT_COMPARED: dict[str, str] = {
     ShadowResult.BUSY: "dropped while the proxy was busy",
     ShadowResult.TOO_MANY: "dropped while too many shadows were running",
     ShadowResult.RATE_LIMITED: "dropped in the minute after a 429",
-    LOST: "whose shadow had not ended, or was lost",
-    OTHER_MODEL: "sent to an earlier candidate of this name",
+    LOST: "whose shadow was lost, or too recent for every shadow to have ended",
+    OTHER_ORIGINAL: "for another model, which `for_model` would leave out",
+    OTHER_CANDIDATE: "sent to an earlier candidate of this name",
 }
 _RELIABILITY = {
     Reliability.SAME: "is as reliable",
     Reliability.BETTER: "fails less often",
     Reliability.WORSE: "fails more often",
 }
-_TOOLS = {Tools.SAME: "calls the same tools", Tools.DIFFERENT: "does not call the same tools"}
+_TOOLS = {
+    Tools.SAME: "calls the same tools",
+    Tools.DIFFERENT: "does not call the same tools",
+    Tools.UNCLEAR: "often differs in its tools",
+}
+_FAILURES: dict[str, str] = {
+    Flaw.BAD_ARGUMENTS: "had a tool's arguments that were not JSON",
+    Flaw.MARKUP: "had markup in the words to be spoken",
+    Flaw.TOKEN_LIMIT: "were cut at the token limit",
+    Outcome.CONNECT_ERROR: "could not connect",
+    Outcome.TIMEOUT: "timed out",
+    Outcome.ABANDONED: "timed out",
+    Outcome.STALLED: "stalled",
+    Outcome.TRUNCATED: "broke off",
+    Outcome.EMPTY: "were empty",
+    Outcome.STREAM_ERROR: "ended in an error",
+}
+_SET_UP_WRONGLY = ("400", "401", "402", "403", "404", "422", Outcome.CONNECT_ERROR)
 
 
 def answer(result: ShadowComparison) -> str:
@@ -48,7 +67,7 @@ def answer(result: ShadowComparison) -> str:
     if not result.requests:
         return f"The shadow {result.shadow} has no request to compare yet."
     known = [clause for clause in _clauses(result).values() if clause]
-    candidate, original = _names(result.candidate), _names(result.original)
+    candidate, original = result.candidate, result.original
     if not known:
         return printable(f"There are too few calls to compare {candidate} with {original}.")
     return printable(f"Compared with {original}, {candidate} {_and(known)}.")
@@ -58,29 +77,57 @@ def advice(result: ShadowComparison) -> str:
     """What is not known yet, and what to do."""
     if not result.requests:
         return _not_compared(result) or "It has a result once some of its calls have ended."
-    sentences = [f"In {language} it {worse}." for language, worse in islice(_worse_languages(result), 3)]
-    if _worse_in(result) or sentences:
-        sentences.append("Do not move these calls to it as it is.")
-    elif result.more_calls_needed:
-        sentences.append(f"It needs about {result.more_calls_needed:,} more calls to judge {_and(_untold(result))}.")
-    elif result.reliability is not Reliability.NOT_KNOWN:
-        gains = result.verdict is Answer.FASTER or result.reliability is Reliability.BETTER
-        is_worth_it = gains or result.cost is Cost.CHEAPER
-        sentences.append("It is worth trying on real callers." if is_worth_it else "No gain from moving is shown.")
-    if result.reliability is Reliability.NOT_KNOWN:
-        sentences.append("Its reliability is not known, since too many requests were dropped; lower its `share`.")
-    if result.cost is Cost.NOT_KNOWN:
-        sentences.append("Its cost cannot be compared, since a price or the token counts are not known.")
+    sentences = [_failures(result)] if result.reliability is Reliability.WORSE else []
+    sentences += [f"In {language} it {worse}." for language, worse in islice(_worse_languages(result), 3)]
+    sentences.append(_what_to_do(result))
+    if result.verdict is Answer.SLOWER and _upstream(result.original) == _upstream(result.candidate):
+        sentences.append("But the two share an upstream, where the shadow is second and may have queued.")
+    if result.cost is Cost.NOT_KNOWN and result.finished_requests:
+        sentences.append("Its cost cannot be compared, since a price or some token counts are not known.")
     return printable(" ".join([*sentences, NOT_JUDGED]))
+
+
+def _what_to_do(result: ShadowComparison) -> str:
+    if 2 * sum(result.candidate_failures.get(kind, 0) for kind in _SET_UP_WRONGLY) > result.requests:
+        return "Check the shadow's address, key, model and `set` before you judge the model."
+    if result.worse_in or any(_worse_languages(result)):
+        return "Do not move these calls to it as it is."
+    if result.reliability is Reliability.NOT_KNOWN:
+        return "Its reliability is not known, since too many requests were dropped; lower its `share`."
+    if result.tools is Tools.UNCLEAR:
+        return "A model may disagree with itself as often, which a shadow on the original would show."
+    if result.more_calls_needed:
+        return f"It needs about {result.more_calls_needed:,} more calls to judge {_and(_untold(result))}."
+    if _has_other_arguments(result):
+        return "Read its tools' arguments with `firstword replay` before you move."
+    gains = result.verdict is Answer.FASTER or result.reliability is Reliability.BETTER or result.cost is Cost.CHEAPER
+    return "It is worth trying on real callers." if gains else "No gain from moving is shown."
+
+
+def _failures(result: ShadowComparison) -> str:
+    kinds = list(result.candidate_failures.items())[:2]
+    failed = [f"{count:,} {_FAILURES.get(kind, f'got the status {kind}')}" for kind, count in kinds]
+    return f"Of its {plural(result.requests, 'request')}, {_and(failed)}."
+
+
+def _upstream(target: str) -> str:
+    return target.partition(":")[0]
 
 
 def forecast(result: ShadowComparison) -> str:
     if not result.headline:
         return ""
-    was, then = map(whole_percent, (result.headline.on_time.before, result.headline.on_time.after))
-    moves = f"stay at {was}" if was == then else f"go from {was} to {then}"
-    noise = "" if was == then or result.headline.on_time.direction else ", which may be chance"
-    return f"With it, turns on time would {moves}{noise}."
+    share, now = result.headline.on_time, result.on_time_now
+    was, then = whole_percent(share.before), whole_percent(share.after)
+    start = f"an estimated {was}" if result.originals_cut_off > _NOTICEABLE * result.requests else was
+    moves = f"stay at {was}" if was == then else f"go from {start} to {then}"
+    if was != then and not share.direction:
+        moves += ", which may be chance"
+    if now is not None and now > share.before + _NOTICEABLE:
+        return (
+            f"With no retry or backup, turns on time would {moves}. With yours, {whole_percent(now)} are on time now."
+        )
+    return f"With it, turns on time would {moves}."
 
 
 def _clauses(figures: ShadowFigures) -> dict[str, str]:
@@ -110,9 +157,13 @@ def _speed(figures: ShadowFigures) -> str:
 
 
 def _tools(figures: ShadowFigures) -> str:
-    if figures.tools is Tools.SAME and 2 * figures.tool_calls[ToolMatch.OTHER_ARGUMENTS] > figures.same_tool:
+    if figures.tools is Tools.SAME and _has_other_arguments(figures):
         return "calls the same tools but mostly with other arguments"
     return _TOOLS.get(figures.tools, "")
+
+
+def _has_other_arguments(figures: ShadowFigures) -> bool:
+    return 2 * figures.tool_calls[ToolMatch.OTHER_ARGUMENTS] > figures.same_tool
 
 
 def _cost(figures: ShadowFigures) -> str:
@@ -132,25 +183,12 @@ def _untold(figures: ShadowFigures) -> list[str]:
     return [f"its {name}" for name, each in (answers | {"cost": figures.cost}).items() if each == Answer.TOO_FEW]
 
 
-def _worse_in(figures: ShadowFigures) -> set[str]:
-    worse = {
-        "speed": figures.verdict is Answer.SLOWER,
-        "reliability": figures.reliability is Reliability.WORSE,
-        "tools": figures.tools is Tools.DIFFERENT,
-    }
-    return {name for name, is_worse in worse.items() if is_worse}
-
-
 def _worse_languages(result: ShadowComparison) -> Iterator[tuple[str, str]]:
     """What the whole would hide."""
     for language, figures in result.by_language.items():
-        if hidden := _worse_in(figures) - _worse_in(result):
+        if hidden := figures.worse_in - result.worse_in:
             name = "calls with no language" if language == UNKNOWN else f"the language {clipped(language, _NAME_WIDTH)}"
             yield name, _and([clause for of, clause in _clauses(figures).items() if of in hidden])
-
-
-def _names(targets: list[str]) -> str:
-    return _and(targets) if len(targets) <= 2 else f"{targets[0]} and {len(targets) - 1} other models"
 
 
 def _and(parts: list[str]) -> str:
@@ -165,9 +203,9 @@ def notes(result: ShadowComparison) -> list[str]:
     found = [f"This compares {extent}, {zone.between(result.first_time, result.last_time)}.", _not_compared(result)]
     if result.without_call_id:
         found.append("Requests with no call id were chosen one by one, so the candidate's prompt cache helped it less.")
-    if result.originals_rescued:
-        rescued = plural(result.originals_rescued, "request")
-        found.append(f"Each model is judged alone, without the retry or the backup that saved {rescued}.")
+    if result.originals_cut_off:
+        cut_off = plural(result.originals_cut_off, "request")
+        found.append(f"The original's time is estimated for {cut_off} that a caller or a backup cut short.")
     if result.skipped:
         found.append(f"Skipped in the files: {listed(result.skipped)}.")
     return list(filter(None, [*found, only(result.selection), sources_text(result.price_sources)]))
@@ -192,7 +230,7 @@ def main_table(result: ShadowComparison) -> Table:
         rows += [
             change_row("First phrase, typical (p50)", phrase.p50, with_ms, FASTER),
             change_row("First phrase, worst 5% (p95)", phrase.p95, with_ms, FASTER),
-            change_row("Requests that failed or stalled", result.failed_requests, share_cell, FEWER),
+            change_row("Failed, stalled or broken replies", result.failed_requests, share_cell, FEWER),
             change_row("Tokens in, for each request", result.input_tokens, number, FEWER),
             change_row("Tokens out, for each request", result.output_tokens, number, FEWER),
             change_row("Cost of 1,000 requests", result.cost_usd, _per_thousand, ("cheaper", "dearer")),
@@ -213,11 +251,17 @@ def tools_sentence(figures: ShadowFigures) -> str:
         "no tool": calls[ToolMatch.MISSING],
         "a tool where the original called none": calls[ToolMatch.EXTRA],
     }
-    otherwise = [f"{what} in {count:,}" for what, count in others.items() if count]
-    return (
+    sentences = [
         f"In {plural(total, 'request')} with a tool call, the candidate called the same tool in {figures.same_tool:,}, "
         f"with the same arguments in {calls[ToolMatch.SAME]:,}."
-    ) + (f" It called {_and(otherwise)}." if otherwise else "")
+    ]
+    if otherwise := [f"{what} in {count:,}" for what, count in others.items() if count]:
+        sentences.append(f"It called {_and(otherwise)}.")
+    for name, (original, candidate) in islice(
+        lopsided_tools(figures.tools_called, figures.finished_requests).items(), 2
+    ):
+        sentences.append(f"It called {clipped(name, 30)} {plural(candidate, 'time')}, and the original {original:,}.")
+    return printable(" ".join(sentences))
 
 
 def language_table(result: ShadowComparison, most: int | None = None) -> Table:

@@ -56,11 +56,19 @@ class ToolCall:
     arguments: str = ""
 
     @property
+    def is_json(self) -> bool:
+        return self._parsed() is not None
+
+    @property
     def meaning(self) -> bytes:
         """Its arguments, written alike whatever their spacing, escapes and order, and with 2.0 as 2."""
-        written = self.arguments.encode(errors="replace").strip() or b"{}"
-        parsed = decode(written, _WHOLE_NUMBERS)
-        return written if parsed is None else msgspec.json.encode(parsed, order="sorted")
+        parsed = self._parsed()
+        return (
+            self.arguments.encode(errors="replace") if parsed is None else msgspec.json.encode(parsed, order="sorted")
+        )
+
+    def _parsed(self) -> Any:
+        return decode(self.arguments.encode(errors="replace").strip() or b"{}", _WHOLE_NUMBERS)
 
 
 @dataclass(slots=True)

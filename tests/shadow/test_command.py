@@ -46,7 +46,7 @@ def run(folder, monkeypatch):
         ("better --shadow s --max-slower 10%", 0, "Every gate is met"),
         ("worse --shadow s --max-slower 10%", 1, "not shown to call the same tools"),
         ("better --shadow s --until 2026-01-01T00:01:00Z --max-slower 10%", 1, "too few calls"),
-        ("alone --shadow s", 0, "whose shadow had not ended, or was lost"),
+        ("alone --shadow s", 0, "343 whose shadow was lost"),
         ("better --shadow t", 2, "the shadows are s"),
         ("plain --shadow s", 2, "holds no shadow"),
         ("better --shadow s --agent nobody", 2, "none of the real requests"),

@@ -3,10 +3,10 @@
 import pytest
 from msgspec.structs import asdict, replace
 
-from proxy.analysis.shadow_pairs import CANDIDATE, ORIGINAL, pairs_of
+from proxy.analysis.shadow_pairs import pairs_of
 from proxy.model.enums import ShadowResult, Verdict
 from proxy.model.record import Measurement, Record
-from proxy.model.shadow import ShadowRecord
+from proxy.model.shadow import CANDIDATE, ORIGINAL, ShadowRecord
 from proxy.report.load import Loader
 from proxy.turns.grouping import calls_of
 from tests.field import runs

@@ -285,6 +285,7 @@ def calling(arguments, name="find_slots"):
         (calling('{"n": 2.0,\n"day":' + json.dumps("कल सुबह") + "}"), "same"),
         (calling('{"day": "परसों", "n": 2}'), "other arguments"),
         (calling('{"day": "कल सुबह", "n": 2}', "cancel"), "other tool"),
+        (calling('{"day":'), "other arguments"),
         (REPLY, "missing"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -297,6 +298,7 @@ async def test_arguments_are_compared_by_meaning_and_never_stored(shadowed, prov
     await rig.ask()
     pairs = list(map(Pair, await rig.records(2), await shadow_records(rig, 2)))
     assert [pair.tool_match for pair in pairs] == [match] * 2
+    assert pairs[0].shadow.tool_arguments_invalid == (reply == calling('{"day":'))
     assert await rig.metric("shadow_tool_calls_total", match=match.replace(" ", "_")) == 2
     assert pairs[0].real.tool_argument_hashes != pairs[1].real.tool_argument_hashes  # so none can be looked up
     assert "कल" not in rig.records_file.read_text() and "u0915" not in rig.records_file.read_text()

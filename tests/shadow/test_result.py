@@ -1,13 +1,15 @@
 """What is planted in a simulated candidate is recovered, and nothing is found in one that is the same."""
 
+import random
 import re
 from statistics import mean
 
 import pytest
 from msgspec.structs import replace
 
+from proxy.analysis.shadow_comparison import shadow_misses
 from proxy.model.enums import ShadowResult, Verdict
-from proxy.report.shadow_view import advice, answer, notes
+from proxy.report.shadow_view import advice, answer, forecast, notes, tools_sentence
 from proxy.turns.grouping import calls_of
 from tests.shadow.traffic import ALIKE, Calls, Model, compared, differences, result_of, traffic
 
@@ -58,34 +60,115 @@ def test_a_language_that_the_whole_would_hide_is_named():
     result = compared(Model(), Model(ms=400, hindi_ms=500), Calls(150, tools=0, hindi=0.15))
     assert (result.by_language["en"].verdict, result.by_language["hi"].verdict) == ("faster", "slower")
     assert "In the language hi it is" in advice(result) and "Do not move" in advice(result)
+    assert shadow_misses(result, 0.1) == ["in the language hi, the candidate is worse in speed"]
 
 
 @pytest.mark.parametrize("candidate", [Model(ms=250), Model(ms=900), Model(speaks_first=True), Model(hanging=0.1)])
 def test_the_forecast_is_what_callers_then_get(candidate):
     calls = Calls(300, tools=0.4, tool_ms=300)
     records, shadows = traffic(Model(), candidate, calls)
-    forecast, (moved, _) = result_of(records, shadows).headline.on_time, traffic(candidate, Model(), calls, seed=1)
-    assert forecast.before == pytest.approx(on_time(records), abs=0.001)
-    assert forecast.after == pytest.approx(on_time(moved), abs=0.04)
-    assert abs(forecast.after - forecast.before) > 0.05
+    share, (moved, _) = result_of(records, shadows).headline.on_time, traffic(candidate, Model(), calls, seed=1)
+    assert share.before == pytest.approx(on_time(records), abs=0.001)
+    assert share.after == pytest.approx(on_time(moved), abs=0.04)
+    assert abs(share.after - share.before) > 0.05
 
 
 def test_a_filler_that_the_candidate_leaves_out_is_missed():
     calls = Calls(200, tools=0.5)
-    forecast = compared(Model(speaks_first=True), Model(), calls).headline.on_time
-    assert forecast.after == pytest.approx(on_time(traffic(Model(), Model(), calls, seed=1)[0]), abs=0.04)
-    assert forecast.direction < 0
+    share = compared(Model(speaks_first=True), Model(), calls).headline.on_time
+    assert share.after == pytest.approx(on_time(traffic(Model(), Model(), calls, seed=1)[0]), abs=0.04)
+    assert share.direction < 0
 
 
-def test_too_few_calls_say_how_many_more_and_those_are_about_enough():
+@pytest.mark.slow
+@pytest.mark.parametrize("candidate", [Model(), Model(ms=520), Model(ms=680)])
+def test_too_few_calls_say_how_many_more_and_those_are_about_enough(candidate):
     settled = []
-    for seed in range(10):
-        few = compared(Model(), Model(ms=520), Calls(12, tools=0), seed)
-        assert f"about {few.more_calls_needed} more calls" in advice(few)
-        assert few.more_calls_needed <= 200
-        more = compared(Model(), Model(ms=520), Calls(12 + few.more_calls_needed, tools=0), seed)
-        settled.append(more.verdict == "faster")
-    assert sum(settled) >= 7
+    for seed in range(12):
+        few = compared(Model(), candidate, Calls(8 + 2 * seed), seed)
+        if few.more_calls_needed and not few.worse_in:
+            assert f"about {few.more_calls_needed} more calls" in advice(few) and few.more_calls_needed <= 900
+            more = compared(Model(), candidate, Calls(few.calls + few.more_calls_needed), seed)
+            settled.append(more.verdict != "too_few")
+    assert len(settled) >= 6 and mean(settled) >= 0.7
+
+
+def test_requests_that_are_chosen_one_by_one_forecast_turns_with_tools_too():
+    calls, draw = Calls(600, tools=0.5), random.Random(1)
+    records, shadows = traffic(Model(speaks_first=True), Model(ms=400), calls)
+    chosen = {each.id for each in records if draw.random() < 0.15}
+    records = [each if each.id in chosen else replace(each, shadow=None, shadow_result=None) for each in records]
+    share = result_of(records, shadows).headline.on_time
+    assert share.after == pytest.approx(on_time(traffic(Model(ms=400), Model(), calls, seed=1)[0]), abs=0.06)
+    assert share.direction < 0
+
+
+def test_a_classifier_on_another_model_is_left_out():
+    records, shadows = traffic(Model(), Model(ms=350, usd=0.0004))
+    sides = [
+        replace(each, id=f"{each.id}{n}", model="mini", spoken=False, cost_usd=0) for each in records for n in "ab"
+    ]
+    copies = [replace(each, shadow_of=f"{each.shadow_of}{n}") for each in shadows for n in "ab"]
+    alone, beside = result_of(records, shadows), result_of(records + sides, shadows + copies)
+    assert answer(beside) == answer(alone)
+    assert (beside.other_originals, beside.not_compared) == (["main:mini"], {"other_original": len(sides)})
+
+
+@pytest.mark.parametrize(
+    ("flaw", "words"),
+    [
+        ({"finish_reason": "length"}, "were cut at the token limit"),
+        ({"leaked_markup": "tool_call"}, "had markup"),
+        ({"tool_arguments_invalid": True}, "arguments that were not JSON"),
+    ],
+)
+def test_a_quick_reply_that_is_broken_is_not_reliable_unless_the_original_is_broken_too(flaw, words):
+    records, shadows = traffic(Model(), Model(ms=300))
+    shadows = [replace(each, **flaw) for each in shadows]
+    result = result_of(records, shadows)
+    assert result.reliability == "worse" and words in advice(result) and shadow_misses(result, 0.1)
+    assert result_of([replace(each, **flaw) for each in records], shadows).reliability == "same"
+
+
+def test_a_wrong_key_is_not_held_against_the_model():
+    records, shadows = traffic(Model(), Model(failing=1))
+    said = advice(result_of(records, [replace(each, status=401) for each in shadows]))
+    assert "got the status 401" in said and "Check the shadow's address, key" in said and "Do not move" not in said
+
+
+def test_a_model_that_disagrees_with_itself_is_neither_the_same_nor_different():
+    unsure = Model(wrong_tool=0.4)
+    result = compared(unsure, unsure, Calls(150, tools=0.5))
+    assert result.tools == "unclear" and "Do not move" not in advice(result) and shadow_misses(result, 0.5)
+
+
+def test_a_rare_tool_that_it_never_calls_is_named():
+    records, shadows = traffic(Model(), Model(), Calls(150))
+    rare = [each.id for each in records if each.tools_called][:5]
+    result = result_of(
+        [replace(each, tools_called=("page",)) if each.id in rare else each for each in records], shadows
+    )
+    assert result.tools != "same" and "It called page 0 times, and the original 5." in tools_sentence(result)
+
+
+def test_the_forecast_says_what_callers_get_now_from_a_backup():
+    result = compared(Model(hanging=0.2), Model(), Calls(tools=0, backup_after=500))
+    assert re.fullmatch(
+        r"With no retry or backup, .* an estimated .* With yours, 100% are on time now\.", forecast(result)
+    )
+
+
+def test_a_cost_is_not_given_from_only_the_replies_that_have_one():
+    records, shadows = traffic(Model(), Model())
+    short = [each if each.completion_tokens < 50 else replace(each, cost_usd=None) for each in shadows]
+    assert result_of(records, short).cost == "not_known"
+
+
+def test_shadows_that_are_still_running_do_not_leave_only_the_quick_ones():
+    records, shadows = traffic(Model(), Model(), Calls(400))
+    last = sorted(shadows, key=lambda each: each.time)[-2:]
+    result = result_of(records, [each for each in shadows if each is not last[0]])
+    assert result.not_compared == {"lost": 2}
 
 
 def test_a_price_that_is_not_known_is_not_zero():
@@ -105,7 +188,7 @@ def test_a_candidate_that_was_spared_requests_is_not_called_reliable():
 def test_a_name_that_is_used_again_is_judged_on_its_newest_candidate():
     records, shadows = traffic(Model(), Model())
     result = result_of(records, [replace(each, model="earlier") for each in shadows[:40]] + shadows[40:])
-    assert (result.candidate, result.not_compared) == (["other:n"], {"other_model": 40})
+    assert (result.candidate, result.not_compared) == ("other:n", {"other_candidate": 40})
 
 
 @pytest.mark.slow
