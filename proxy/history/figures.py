@@ -1,7 +1,7 @@
 """Reading the totals: the exact figures of any selection, whole, by label and in steps of time.
 
 What the totals cannot tell is read from the turns, in the same form: the ends of a range, the calls that cross them,
-turns that have not settled, and everything if the filter asks for more than times, labels and verdicts.
+turns that have not settled, and everything if the filter asks for more than they know.
 """
 
 from collections import Counter, defaultdict
@@ -219,7 +219,7 @@ def _rows_of(selection: Selection, piece: Piece, by_labels: bool) -> str:
     if piece.span is None:
         condition = selection.between(piece.since, piece.until).condition(None)
         return f"{select} FROM judged_turns WHERE {has_verdict} AND {condition}"
-    conditions = [_is_in(piece), has_verdict] if selection.where.verdict else [_is_in(piece)]
+    conditions = [_is_in(selection, piece), has_verdict] if selection.where.verdict else [_is_in(selection, piece)]
     if selection.has_labels:
         conditions.append(f"labels + 0 IN {listed(selection.labels)}")
     else:
@@ -227,8 +227,9 @@ def _rows_of(selection: Selection, piece: Piece, by_labels: bool) -> str:
     return f"{select} FROM turn_totals WHERE {' AND '.join(conditions)}"
 
 
-def _is_in(piece: Piece) -> str:
-    return f"span = {piece.span} AND time >= {piece.since} AND time < {piece.until}"
+def _is_in(selection: Selection, piece: Piece) -> str:
+    scope = totals.SCOPES[selection.where.turn]
+    return f"scope = {scope} AND span = {piece.span} AND time >= {piece.since} AND time < {piece.until}"
 
 
 def _summed(text: str) -> Counters:
@@ -257,15 +258,17 @@ def _call_terms(selection: Selection) -> Terms:
         return _terms_in(selection, selection.rows(settled))
     terms: Terms = {}
     first, last = totals.whole_spans(selection.since, selection.until, MINUTE)
-    if pieces := [f"SELECT counters FROM call_totals WHERE {_is_in(piece)}" for piece in cover(first, last)]:
+    if pieces := [f"SELECT counters FROM call_totals WHERE {_is_in(selection, piece)}" for piece in cover(first, last)]:
         for (text,) in selection.database.run(" UNION ALL ".join(pieces)):
             totals.add(terms, totals.read_terms(text))
     doubtful = _doubtful_calls(selection, first, last)
     summed = [key for key, began, is_summed in doubtful if is_summed and first <= began < last]
     stored = f"conversation, {kind.format('verdict')} AS kind"
-    totals.add(terms, _terms_in(selection, _turns_of(summed, stored)), -1)
+    totals.add(terms, _terms_in(selection, _turns_of(selection, summed, stored)), -1)
     in_range = f"time + 0 >= {selection.since} AND time + 0 < {selection.until}"
-    totals.add(terms, _terms_in(selection, f"{_turns_of((key for key, *_ in doubtful), settled)} AND {in_range}"))
+    totals.add(
+        terms, _terms_in(selection, f"{_turns_of(selection, (key for key, *_ in doubtful), settled)} AND {in_range}")
+    )
     return terms
 
 
@@ -284,10 +287,11 @@ def _doubtful_calls(selection: Selection, first: int, last: int) -> list[tuple[i
     )
 
 
-def _turns_of(conversations: Iterable[int], columns: str) -> str:
-    return (
-        f"SELECT {columns} FROM judged_turns WHERE conversation IN {listed(conversations)} AND verdict != '{NO_TURN}'"
-    )
+def _turns_of(selection: Selection, conversations: Iterable[int], columns: str) -> str:
+    """A query for all their turns that the totals' scope takes in."""
+    turn = selection.where.turn
+    in_scope = f"verdict != '{NO_TURN}'" if turn is None else f"number + 0 = {turn:d}"
+    return f"SELECT {columns} FROM judged_turns WHERE conversation IN {listed(conversations)} AND {in_scope}"
 
 
 def _terms_in(selection: Selection, turns: str) -> Terms:

@@ -123,16 +123,19 @@ def judge(calls: Mapping[str, Sequence[Stored]], neighbours: Iterable[Entry] = (
 
 def replace(database: Database, old: Sequence[int], new: Sequence[Judged] = ()) -> None:
     """Takes those conversations out of the index and its totals, and puts these in."""
-    change, ids = totals.Change(), listed(old)
+    ids = listed(old)
     rows = database.run(f"SELECT {', '.join(IndexedTurn._fields)} FROM judged_turns WHERE conversation IN {ids}")
     old_turns = defaultdict[int, list[IndexedTurn]](list)
     for turn in map(IndexedTurn._make, rows):
         old_turns[turn.conversation].append(turn)
-    for conversation in map(Conversation._make, database.run(f"SELECT * FROM conversations WHERE id IN {ids}")):
-        _count(change, conversation, old_turns[conversation.id], -1)
-    for each in new:
-        _count(change, each.conversation, each.turns, +1)
-    change.write(database)
+    going = [*map(Conversation._make, database.run(f"SELECT * FROM conversations WHERE id IN {ids}"))]
+    for number, scope in totals.SCOPES.items():
+        change = totals.Change(scope)
+        for conversation in going:
+            _count(change, conversation, old_turns[conversation.id], number, -1)
+        for each in new:
+            _count(change, each.conversation, each.turns, number, +1)
+        change.write(database)
 
     database.run(f"DELETE FROM conversations WHERE id IN {ids}")
     database.run(f"DELETE FROM judged_turns WHERE conversation IN {ids}")
@@ -153,7 +156,10 @@ def replace(database: Database, old: Sequence[int], new: Sequence[Judged] = ()) 
     )
 
 
-def _count(change: totals.Change, conversation: Conversation, turns: Sequence[IndexedTurn], sign: int) -> None:
+def _count(
+    change: totals.Change, conversation: Conversation, turns: Sequence[IndexedTurn], number: int | None, sign: int
+) -> None:
+    turns = [turn for turn in turns if number in (None, turn.number)]
     for turn in turns:
         change.add_turn(turn.time, turn.labels, turn.verdict, turn.counters, sign)
     if conversation.is_summed:

@@ -67,12 +67,13 @@ _INDEX = {
         "CREATE INDEX tags_by_name ON tags (kind, name, ended, began)",
     ),
     "turn_totals": (
-        """CREATE TABLE turn_totals (span BIGINT NOT NULL, time BIGINT NOT NULL, labels BIGINT NOT NULL,
-            verdict {text} NOT NULL, counters {text} NOT NULL, PRIMARY KEY (span, time, labels, verdict))""",
+        """CREATE TABLE turn_totals (scope INTEGER NOT NULL, span BIGINT NOT NULL, time BIGINT NOT NULL,
+            labels BIGINT NOT NULL, verdict {text} NOT NULL, counters {text} NOT NULL,
+            PRIMARY KEY (scope, span, time, labels, verdict))""",
     ),
     "call_totals": (
-        """CREATE TABLE call_totals (span BIGINT NOT NULL, time BIGINT NOT NULL, counters {text} NOT NULL,
-            PRIMARY KEY (span, time))""",
+        """CREATE TABLE call_totals (scope INTEGER NOT NULL, span BIGINT NOT NULL, time BIGINT NOT NULL,
+            counters {text} NOT NULL, PRIMARY KEY (scope, span, time))""",
     ),
     # While the index is being made again, its one row says which calls are still to do.
     "reindexing": ("CREATE TABLE reindexing (began_before BIGINT NOT NULL)",),

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from proxy.history.database import END_OF_TIME, Database, Row, listed, marks
 from proxy.history.index import LABELS, NO_TURN, NO_VERDICT, hash_of
 from proxy.history.results import ANY_TURN, Only
-from proxy.history.totals import JUDGED
+from proxy.history.totals import JUDGED, SCOPES
 from proxy.model.enums import FindingCode, Verdict
 from proxy.model.text import printable
 from proxy.model.totals import BAD_SILENCE_MS
@@ -46,15 +46,16 @@ class Selection:
 
     @property
     def is_in_totals(self) -> bool:
-        """Totals know a turn's time, its labels and its verdict, and nothing else."""
+        """Totals know a turn's time, its labels and its verdict, and whether it is its call's first."""
         where = self.where
-        asks_more = where.turn is not None or where.finding or where.wait_ms or where.voice_ms
+        asks_more = where.turn not in SCOPES or where.finding or where.wait_ms or where.voice_ms
         return not asks_more and self._only == ANY_TURN
 
     @property
     def verdicts_that_spend(self) -> list[str]:
         """A request that is in no turn counts unless the filter is about turns."""
-        return [*self.verdicts, NO_TURN] if self.is_in_totals and not self.where.verdict else self.verdicts
+        is_about_turns = self.where.verdict or self.where.turn is not None or not self.is_in_totals
+        return self.verdicts if is_about_turns else [*self.verdicts, NO_TURN]
 
     @cached_property
     def unsettled(self) -> dict[int, int]:

@@ -9,6 +9,8 @@ form, so taking a turn out subtracts exactly what it once added.
 `call_totals` counts calls, which do not simply add up: one call may have turns of two models and three verdicts. So a
 call is counted once, under its start and under the kinds of turn that it had. Any filter on labels and verdicts then
 takes or leaves each such count whole.
+
+Both are kept twice: for all turns, and for first turns, which are often slow for reasons of their own.
 """
 
 from collections import Counter, defaultdict
@@ -31,6 +33,7 @@ Terms = dict[str, int]  # of calls: see `terms_of`
 MINUTE = 60_000
 SPANS = (MINUTE, 15 * MINUTE, 60 * MINUTE, 240 * MINUTE, 1440 * MINUTE)  # each divides the next
 JUDGED = (Verdict.MET, Verdict.LATE, Verdict.FAILED, Verdict.UNANSWERED)
+SCOPES = {None: 0, 1: 1}  # by the number of the turns that are summed, if they have just one
 ALL_LABELS = -1  # in the place of a set of labels: the sum over them all, which most views ask for
 MAX_KINDS = 24  # a call's terms grow as the square of its kinds, so one that has more is counted from its turns
 
@@ -150,7 +153,8 @@ def add(into: dict[Key, int], more: Mapping[Key, int], times: int = 1) -> None:
 class Change:
     """What some calls add to the totals, or take from them. What is taken out and put back is never written."""
 
-    def __init__(self) -> None:
+    def __init__(self, scope: int) -> None:
+        self._scope = scope
         self._turns: defaultdict[Row, Counters] = defaultdict(dict)
         self._calls: defaultdict[Row, Terms] = defaultdict(dict)
 
@@ -162,14 +166,14 @@ class Change:
 
     def write(self, database: Database) -> None:
         for span, changes in _by_span(self._turns):
-            _update(database, _TURN_TOTALS, span, _with_all_labels(changes))
+            _update(database, _TURN_TOTALS, self._scope, span, _with_all_labels(changes))
         for span, terms in _by_span(self._calls):
-            _update(database, _CALL_TOTALS, span, terms)
+            _update(database, _CALL_TOTALS, self._scope, span, terms)
 
 
 class _Table(NamedTuple, Generic[Key]):
     name: str
-    keys: tuple[str, ...]  # after the span
+    keys: tuple[str, ...]  # after the scope and the span
     read: Callable[[str], dict[Key, int]]
     written: Callable[[dict[Key, int]], str]
 
@@ -197,9 +201,12 @@ def _with_all_labels(changes: Mapping[Row, Counters]) -> Mapping[Row, Counters]:
     return {**changes, **together}
 
 
-def _update(database: Database, table: _Table[Key], span: int, changes: Mapping[Row, dict[Key, int]]) -> None:
+def _update(
+    database: Database, table: _Table[Key], scope: int, span: int, changes: Mapping[Row, dict[Key, int]]
+) -> None:
     keys, times = ", ".join(table.keys), listed({time for time, *_ in changes})
-    rows = database.run(f"SELECT {keys}, counters FROM {table.name} WHERE span = {span} AND time IN {times}")
+    these = f"scope = {scope} AND span = {span}"
+    rows = database.run(f"SELECT {keys}, counters FROM {table.name} WHERE {these} AND time IN {times}")
     stored = {row[:-1]: row[-1] for row in rows}
     kept, emptied = [], []
     for key, change in changes.items():
@@ -210,8 +217,8 @@ def _update(database: Database, table: _Table[Key], span: int, changes: Mapping[
         else:
             emptied.append(key)
     database.run_many(
-        f"""INSERT INTO {table.name} (span, {keys}, counters) VALUES ({span}, {"?, " * len(table.keys)}?)
-        ON CONFLICT (span, {keys}) DO UPDATE SET counters = excluded.counters""",
+        f"""INSERT INTO {table.name} VALUES ({scope}, {span}, {"?, " * len(table.keys)}?)
+        ON CONFLICT (scope, span, {keys}) DO UPDATE SET counters = excluded.counters""",
         kept,
     )
-    database.run_many(f"DELETE FROM {table.name} WHERE span = {span} AND ({keys}) = {marks(table.keys)}", emptied)
+    database.run_many(f"DELETE FROM {table.name} WHERE {these} AND ({keys}) = {marks(table.keys)}", emptied)

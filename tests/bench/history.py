@@ -90,8 +90,8 @@ async def disturb(name, proxy, provider, store, span):
             await asyncio.sleep(pause)
 
     async def until_stored():
-        began = time.perf_counter()
         request_id = (await proxy.ask()).headers["x-firstword-request-id"]
+        began = time.perf_counter()
         while not Queries(store).call_of(request_id):
             await asyncio.sleep(0.02)
         return (time.perf_counter() - began) * 1000

@@ -160,7 +160,7 @@ def assert_true_to_the_entries(store, data):
     queries.leave_uncounted(unsettled)
     every_turn = [each.without_judging(unsettled).turns for each in judged]
     for cut in (EPOCH + at + off for at in ROUND_TIMES for off in (0, 40_000)):
-        for where in (Filter(since=cut), Filter(until=cut)):
+        for where in (Filter(since=cut), Filter(until=cut), Filter(since=cut, turn=1)):
             assert queries.figures(where).totals == counted(matching(every_turn, where.has_turn))
     for where in (Filter(), *data.draw(st.lists(filters, min_size=2, max_size=2))):
         by_call = matching(every_turn, where.has_turn)
