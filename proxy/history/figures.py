@@ -252,8 +252,7 @@ def _calls_by_group(selection: Selection, groups_of: Callable[[int], Sequence[Gr
 
 def _call_terms(selection: Selection) -> Terms:
     """They still hold the kinds of turn that the filter's labels and verdicts leave out."""
-    kind = "labels || ':' || {} || ':' || is_bad || ':' || is_partial"
-    settled = f"conversation, {kind.format(selection.verdict)} AS kind"
+    stored, settled = _kind_columns("verdict"), _kind_columns(selection.verdict)
     if not selection.is_in_totals:
         return _terms_in(selection, selection.rows(settled))
     terms: Terms = {}
@@ -263,13 +262,17 @@ def _call_terms(selection: Selection) -> Terms:
             totals.add(terms, totals.read_terms(text))
     doubtful = _doubtful_calls(selection, first, last)
     summed = [key for key, began, is_summed in doubtful if is_summed and first <= began < last]
-    stored = f"conversation, {kind.format('verdict')} AS kind"
     totals.add(terms, _terms_in(selection, _turns_of(selection, summed, stored)), -1)
     in_range = f"time + 0 >= {selection.since} AND time + 0 < {selection.until}"
     totals.add(
         terms, _terms_in(selection, f"{_turns_of(selection, (key for key, *_ in doubtful), settled)} AND {in_range}")
     )
     return terms
+
+
+def _kind_columns(verdict: str) -> str:
+    """A turn's conversation, and its Kind as text."""
+    return f"conversation, labels || ':' || {verdict} || ':' || is_bad || ':' || is_partial AS kind"
 
 
 def _doubtful_calls(selection: Selection, first: int, last: int) -> list[tuple[int, int, int]]:

@@ -36,6 +36,7 @@ LABELS = ("agent", "model", "upstream", "language", "release")
 SHADOW, PRICE_SOURCE = "shadow", "price source"  # the kinds of tag
 LAST_DIGITS = 4  # by which a phone number is looked up
 _LEAST_DIGITS = 7  # in one
+_LARGEST_NUMBER = 2**31 - 1  # of a turn. A row that cannot be written would stop the whole index
 _PHONE_NUMBER = re.compile(r"[0-9][0-9 ().-]*")
 
 
@@ -287,7 +288,7 @@ def _with_judgements(row: IndexedTurn, turn: Turn, is_partial: bool) -> IndexedT
         wait_ms = math.inf
     return row._replace(
         id=hash_of(turn.id),
-        number=turn.number,
+        number=min(turn.number, _LARGEST_NUMBER),
         is_bad=int(turn.is_slowest or (turn.verdict in ANSWERED and turn.dead_air_ms > BAD_SILENCE_MS)),
         is_partial=int(is_partial),
         wait_ms=wait_ms,

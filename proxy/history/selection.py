@@ -31,7 +31,7 @@ class Selection:
     @cached_property
     def labels(self) -> dict[int, Labels]:
         """The sets of labels that match."""
-        return labels_in(self.database, *label_condition(self.where))
+        return _labels_in(self.database, *label_condition(self.where))
 
     @cached_property
     def verdicts(self) -> list[str]:
@@ -102,7 +102,6 @@ class Selection:
 
     def condition(self, verdict: str | None, by: str | None = None) -> str:
         """For turns that are stored with that verdict, or with any, settled or not."""
-
         where, only = self.where, self._only
         if only.turn_ids is not None:
             by = "conversation"
@@ -181,7 +180,7 @@ def range_of(where: Filter) -> tuple[int, int]:
     return max(since, -END_OF_TIME), min(until, END_OF_TIME)
 
 
-def labels_in(database: Database, condition: str, values: list[str]) -> dict[int, Labels]:
+def _labels_in(database: Database, condition: str, values: list[str]) -> dict[int, Labels]:
     rows = database.run(f"SELECT id, {', '.join(LABELS)} FROM labels WHERE {condition}", values)
     return {key: Labels(**dict(zip(LABELS, row, strict=True))) for key, *row in rows}
 

@@ -1,9 +1,11 @@
 import math
 from collections import Counter
+from contextlib import closing
 
 import msgspec
 import pytest
 
+from proxy.app.viewer import store_of
 from proxy.history import selection
 from proxy.history.codec import read_entry
 from proxy.history.queries import Queries
@@ -12,6 +14,7 @@ from proxy.model.enums import AttemptRole, FindingCode, Outcome, Verdict
 from proxy.model.record import AttemptRecord
 from proxy.model.shadow import ShadowRecord
 from proxy.model.timing import TurnTiming
+from proxy.report.load import Loader
 from proxy.turns.filter import Filter
 from proxy.turns.grouping import calls_of
 from tests.support.calls import Script
@@ -121,6 +124,14 @@ def shadow_of(line, name):
     fields = msgspec.json.decode(line)
     own = {"event": "shadow", "id": f"{fields['id']}_s", "shadow_of": fields["id"], "model": "next", "cost_usd": 0.5}
     return msgspec.json.encode(msgspec.convert(fields | own | {"shadow": name}, ShadowRecord))
+
+
+def test_a_viewer_of_files_keeps_the_shadows_of_calls_that_have_no_id(tmp_path):
+    added = lines(call(None).reply().caller("And?").reply())
+    (file := tmp_path / "records.jsonl").write_bytes(b"\n".join([*added, *(shadow_of(each, "new") for each in added)]))
+    with closing(store_of(Loader([file]))) as store:
+        found = Queries(store).shadowed("new")
+    assert (len(found.entries), len(found.shadows)) == (2, 2)
 
 
 def test_a_shadow_stays_with_its_call_and_is_no_request(store):
