@@ -19,7 +19,7 @@ from proxy.cli import main
 from proxy.config.file import parse
 from proxy.config.settings import Config
 from proxy.formats import FORMATS
-from proxy.model.enums import REQUEST_OUTCOMES, FindingCode, Verdict
+from proxy.model.enums import REQUEST_OUTCOMES, FindingCode, ShadowResult, Verdict
 from proxy.model.marks import MARKS
 from proxy.model.record import Record
 from proxy.model.stages import STAGES
@@ -254,6 +254,7 @@ NAMES = {
     ("internals/rules", "Mark"): [mark.name for mark in MARKS],
     ("internals/rules", "Outcome"): REQUEST_OUTCOMES,
     ("internals/rules", "Verdict"): list(Verdict),
+    ("internals/rules", "`shadow_result`"): set(ShadowResult) - {ShadowResult.SENT},
 }
 
 
@@ -276,8 +277,9 @@ def test_the_errors_and_messages_to_look_up_are_in_the_source():
     assert [text for text in codes + messages if not re.search(rf"\b{re.escape(text)}\b", source)] == []
 
 
-def test_the_production_config_is_valid(monkeypatch):
-    page = (ROOT / "docs/guide/production.md").read_text(encoding="utf-8")
+@pytest.mark.parametrize("name", ["production", "choose-a-model"])
+def test_a_config_in_the_guide_is_valid(name, monkeypatch):
+    page = (ROOT / f"docs/guide/{name}.md").read_text(encoding="utf-8")
     (config,) = re.findall(r"```yaml\n(.*?)```", page, flags=re.DOTALL)
     for variable in re.findall(r"\$\{(\w+)\}", config):
         monkeypatch.setenv(variable, "a-long-enough-secret")
