@@ -20,7 +20,7 @@ from proxy.web.address import Split
 from proxy.web.answer import HttpAnswer, redirect
 from proxy.web.filter_bar import FilterBar, filter_bar
 from proxy.web.page import render
-from proxy.web.sample import entries_of, most_requests
+from proxy.web.sample import entries_of, most_on_a_side
 from proxy.web.shadow_page import shadow_page
 from proxy.web.time_chart import halves_of, step_edges
 from proxy.web.visit import Visit
@@ -168,7 +168,7 @@ def _why_not(split: Split, choices: list[Choice]) -> str:
 
 def _read(visit: Visit, split: Split, choice: Choice) -> SideRead | None:
     figures = visit.ask(lambda queries: queries.figures(choice.where))
-    found = entries_of(visit, choice.where, most_requests(visit) // 2)
+    found = entries_of(visit, choice.where, most_on_a_side(visit))
     if figures is None or found is None:
         return None
     entries, is_whole = found

@@ -15,12 +15,17 @@ from proxy.model.totals import Totals
 from proxy.turns.filter import Filter
 from proxy.web.visit import Visit
 
-MAX_REQUESTS = 600  # so that ten readers at once each wait under two seconds
+# Requests. Ten readers at once must each wait under two seconds, and a diagnosis costs more than a comparison.
+MAX_REQUESTS, MAX_COMPARED = 400, 600
 MAX_IF_ASKED = 20_000
 
 
 def most_requests(visit: Visit) -> int:
     return MAX_IF_ASKED if visit.address.wants_large_sample else MAX_REQUESTS
+
+
+def most_on_a_side(visit: Visit) -> int:
+    return (MAX_IF_ASKED if visit.address.wants_large_sample else MAX_COMPARED) // 2
 
 
 def entries_of(visit: Visit, where: Filter, most: int) -> tuple[list[Entry], bool] | None:

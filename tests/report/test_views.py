@@ -5,6 +5,8 @@ import html
 import os
 import re
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import datetime
 from urllib.parse import parse_qs, quote, urlencode, urljoin, urlsplit
@@ -19,7 +21,9 @@ from proxy.history.database import HistoryError
 from proxy.history.queries import Queries
 from proxy.history.store import Store
 from proxy.model.trace_ids import trace_id_of
-from proxy.web import sample, site
+from proxy.turns.filter import EVERYTHING
+from proxy.web import overview, sample, site
+from proxy.web.shadow_page import shadow_sentence
 from proxy.web.site import Site
 from proxy.web.time_chart import told_apart
 from tests.compare.traffic import Shape, records_of
@@ -221,8 +225,8 @@ def test_each_release_and_rollback_leads_to_its_own_comparison(deploys):
         assert all(text_of(compared, f"turns-{side}").endswith("in 30 calls") for side in ("before", "after"))
 
 
-def test_two_ticked_releases_are_side_by_side(deploys):
-    page = deploys("/?" + urlencode({"release": (OLD, NEW)}, doseq=True))
+def test_two_ticked_releases_are_side_by_side_and_the_older_is_compared_as_before(deploys):
+    page = deploys("/?" + urlencode({"release": (NEW, OLD)}, doseq=True))
     for name in (OLD, NEW):
         alone = re.search(r"\d+%", text_of(deploys(f"/?release={quote(name)}"), "waiting"))[0]
         assert text_of(page, f"beside {name}").startswith(f"{name} {alone}")
@@ -337,6 +341,7 @@ def test_a_sample_is_stated_and_changes_no_count(deploys, monkeypatch):
     whole = deploys("/")
     assert not any("sample of" in deploys(view) for view in VIEWS)
     monkeypatch.setattr(sample, "MAX_REQUESTS", 100)
+    monkeypatch.setattr(sample, "MAX_COMPARED", 100)
     page = deploys("/")
     assert all(text_of(page, part) == text_of(whole, part) for part in ("waiting", "trend", "where"))
     on_time = re.search(r"\d+%", text_of(page, "waiting"))[0]
@@ -369,10 +374,31 @@ def test_when_history_fails_the_page_says_so_and_shows_the_rest(get, monkeypatch
         assert not re.search("has no|have no|Nothing was|No call", page), target
 
 
+def test_a_shadows_sentence_is_made_once_for_all_readers_and_leads_to_its_result(store, monkeypatch):
+    made = []
+
+    def slowly(visit, name):
+        made.append(visit.address.where)
+        time.sleep(0.3)
+        return shadow_sentence(visit, name)
+
+    monkeypatch.setattr(overview, "shadow_sentence", slowly)
+    real = record(600, 900, call_id="shadowed", turn=1, shadow="next", shadow_result="sent")
+    fields = msgspec.to_builtins(record(601, 200, call_id="shadowed", model="next-model", shadow="next"))
+    store.add(map(msgspec.json.encode, [real, fields | {"event": "shadow", "shadow_of": real.id}]))
+    shared = Site(lambda: Queries(store))
+    with ThreadPoolExecutor(3) as readers:
+        pages = [each.body.decode() for each in readers.map(shared.answer, ("/", "/?agent=default", "/?from=36500d"))]
+    assert made == [EVERYTHING]
+    assert all("next-model" in text_of(page, "shadow next") for page in pages)
+    assert {link(page, 'id="shadow next"') for page in pages} == {"/ui/compare?shadow=next"}
+    assert "next-model" in reader_of(store)("/ui/compare?by=shadow")
+
+
 def test_an_empty_history_has_every_view():
     with closing(Store(None)) as store:
         pages = [reader_of(store)(view) for view in VIEWS]
-    assert all("No call" in page for page in pages[:4])
+    assert all("No call" in page for page in pages)
 
 
 async def test_with_the_upstream_down_it_says_what_to_check(start):
