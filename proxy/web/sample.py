@@ -81,4 +81,6 @@ class CallsRead:
 
     @property
     def size(self) -> str:
-        return plural(len(self.tally.table.own_calls), "call")
+        """Counted as the headline counts calls: those with a judged turn, unless there are none."""
+        table = self.tally.table
+        return plural(len(table.where(table.is_timed).own_calls) or len(table.own_calls), "call")
