@@ -30,6 +30,7 @@ _FEW_BAD_CALLS = 0.10
 _FALSE_ALARMS = 0.05  # for each answer, shared between all the tests behind it
 _LEAST_CHANGE, _LEAST_GAP = 0.01, 0.03  # in a share: between two periods, and between a place and the rest
 _ALIKE, _WIDEST_GAP = 0.05, 0.10  # two shares are about the same if they are so close, and cannot be further apart
+_FEWEST_GAINED = 2.5  # turns; one or two late ones may be only a cold start
 _OTHER_MEASURE = 0.25  # a change in the share of turns that have timings
 
 
@@ -135,7 +136,7 @@ def _direction(now: Totals, before: Totals) -> Direction:
     changes = [gap.size for gap in (turns, calls) if abs(gap.size) > max(z * gap.error, _LEAST_CHANGE)]
     if not changes:
         is_alike = abs(turns.size) < _ALIKE and abs(turns.size) + z * turns.error <= _WIDEST_GAP
-        return Direction.SAME if is_alike else Direction.TOO_FEW
+        return Direction.SAME if is_alike and abs(calls.size) <= _WIDEST_GAP else Direction.TOO_FEW
     if min(changes) > 0:
         return Direction.WORSE
     return Direction.BETTER if max(changes) < 0 else Direction.MIXED
@@ -166,18 +167,18 @@ def first_change(totals: Totals, findings: Sequence[Finding]) -> FirstChange:
     """The findings are ranked already."""
     causes = [finding for finding in findings if finding.kind is Kind.DELAY and not finding.minor]
     is_healthy = waiting_in(totals) is Waiting.NO or totals.on_time == 1
-    if needed := [finding for finding in causes if not is_healthy or _helps_healthy_traffic(finding)]:
+    if needed := [finding for finding in causes if not is_healthy or _helps_healthy_traffic(finding, totals)]:
         return FirstChange(Advice.CHANGE, needed[0])
     if is_healthy:
         return FirstChange(Advice.NOTHING_NEEDED, optional=next(iter(causes), None))
     return FirstChange(Advice.NO_CAUSE_FOUND if totals.turns else Advice.NOT_KNOWN)
 
 
-def _helps_healthy_traffic(finding: Finding) -> bool:
+def _helps_healthy_traffic(finding: Finding, totals: Totals) -> bool:
     if finding.code == "not_streamed":  # its turns are not judged, so they may all be late
         return True
     gain = finding.on_time_after - (finding.on_time_now or 0) if finding.on_time_after else 0
-    return finding.lost_turns > 0 or gain >= _LEAST_CHANGE
+    return finding.lost_turns > 0 or gain >= max(_LEAST_CHANGE, _FEWEST_GAINED / totals.turns)
 
 
 class _Misses(NamedTuple):

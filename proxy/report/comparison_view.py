@@ -50,9 +50,12 @@ def change_row(name: str, change: Change | None, shown: Callable[[float], str], 
     """`words` are for a fall and for a rise."""
     if change is None:
         return name, NOT_KNOWN, NOT_KNOWN, NONE
-    fell, rose = words
     before, after = shown(change.before), shown(change.after)
-    return name, before, after, {-1: fell, 0: "none" if before == after else "may be chance", 1: rose}[change.direction]
+    if change.direction:
+        return name, before, after, words[change.direction > 0]
+    if before == after:
+        return name, before, after, "none"
+    return name, before, after, "too few calls" if change.change and change.change.low is None else "may be chance"
 
 
 def headline_rows(headline: Headline) -> list[Row]:

@@ -17,6 +17,7 @@ from proxy.model.stages import STAGES, stages_seen_by
 from proxy.model.timing import DIRECT
 from proxy.report.answers import BAD_SILENCE, Tone, gain_of
 from proxy.report.caveats import caveats
+from proxy.report.cost_tables import cost_tables
 from proxy.report.finding_lists import causes_of, other_findings, reach_of
 from proxy.report.tables import SIMULATED, headline, tables_of
 from proxy.report.turn_tables import BUDGET_TITLES, WORST_CALLS, cut_offs, how_callers_fared, what_is_on_time
@@ -104,7 +105,7 @@ def report_page(tally: Tally, summary: Summary) -> str:
         other_findings=other_findings(summary),
         distribution=None if summary.turns.withheld else charts.distribution_of_turns(tally.table, budget_ms),
         scatter=charts.scatter(tally, summary.fits, summary.budget_ms),
-        tables=[table for table in tables_of(summary) if table.title != WORST_CALLS],
+        tables=[table for table in (*tables_of(summary), *cost_tables(summary)) if table.title != WORST_CALLS],
         stages=stages_seen_by(Basis.VOICE if has_timings else Basis.MODEL),
         worst_calls=[chart_of(call) for call in tally.worst.calls if summary.worst_calls],
         recent_calls=[chart_of(call) for *_, call in sorted(tally.recent, reverse=True)],

@@ -73,6 +73,11 @@ def test_longer_silences_are_worse_though_as_many_turns_are_on_time():
     assert direction(replace(totals(40 * [(8, 1)] + 360 * [(8, 0)]), bad_calls=40), before) == "mixed"
 
 
+def test_it_is_not_about_the_same_while_bad_silences_seem_to_have_fallen_by_far():
+    alike = totals(10 * [(100, 1)])
+    assert direction(replace(alike, bad_calls=1), replace(alike, bad_calls=4)) == "too_few"
+
+
 def test_an_agent_that_began_to_send_timings_has_not_got_worse():
     now = totals(50 * [(8, 4)])
     assert direction(replace(now, with_timings=now.turns), totals(50 * [(8, 0)])) == "not_comparable"
