@@ -11,7 +11,7 @@ from proxy.lenient import ANY, decode, objects
 from proxy.prompt.composer import Composer
 from proxy.prompt.conversation import Conversation
 from proxy.prompt.hazards import Hazard
-from proxy.prompt.repair import RepairSites
+from proxy.prompt.repair import RepairMap
 from proxy.prompt.spans import with_fields
 from proxy.watch.sockets import ResponseKeeper, SocketReader
 from proxy.watch.timeline import Timeline
@@ -54,7 +54,7 @@ class WireFormat:
 
     # Requests.
     summarise: Callable[[str, bytes], RequestSummary | None]  # a path and a body; None if it cannot be read
-    repair_sites: RepairSites
+    repair_sites: RepairMap
     conversation: Callable[[dict[str, Any]], Conversation] | None = None
     prompt_fields: tuple[str, ...] = ()  # the top-level fields that `conversation` reads
     names_stored_things: re.Pattern[bytes] | None = None  # finds files and the like, which only one provider has

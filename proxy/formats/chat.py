@@ -15,7 +15,7 @@ from proxy.model.enums import EscapePlace
 from proxy.prompt.composer import Body, Composer, gathered, gathered_blocks, message, prefix_field, with_leading_system
 from proxy.prompt.conversation import Conversation, Part, conversation_of, said, tool_call, tool_result
 from proxy.prompt.hazards import Hazard, setting
-from proxy.prompt.repair import Fields, RepairSites, Site
+from proxy.prompt.repair import Fields, RepairMap, RepairSite
 from proxy.watch.billing import openai_billing
 from proxy.watch.finishes import finishes, judge_finish
 from proxy.watch.speech import seconds_of_audio
@@ -109,7 +109,7 @@ def _parts(message: dict[str, Any]) -> Iterator[Part]:
         yield tool_call(dig(function, "name"), dig(function, "arguments") or dig(function, "input"), call.get("id"))
 
 
-def _sites(message: Fields) -> Iterator[Site]:
+def _sites(message: Fields) -> Iterator[RepairSite]:
     if message["role"].is_word(b"tool", b"function"):
         yield from message["content"].texts(EscapePlace.TOOL_RESULT)
     elif message["role"].is_word(b"developer", b"system", b"user"):
@@ -376,7 +376,7 @@ FORMAT = WireFormat(
     other_key_headers=("api-subscription-key",),  # Sarvam's
     feature_headers=("openai-beta",),
     summarise=_summarise,
-    repair_sites=RepairSites(lambda request: request["messages"].items(), _sites),
+    repair_sites=RepairMap(lambda request: request["messages"].items(), _sites),
     conversation=_conversation,
     prompt_fields=("tools", "functions", "messages"),
     provider_tool_fields=("web_search_options", "search_parameters", "plugins", "data_sources", "compound_custom"),

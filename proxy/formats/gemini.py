@@ -14,7 +14,7 @@ from proxy.model.enums import EscapePlace
 from proxy.prompt.composer import Body, Composer, Tool, prefix_field
 from proxy.prompt.conversation import Conversation, Kind, Part, conversation_of, tool_call, tool_result
 from proxy.prompt.hazards import Hazard
-from proxy.prompt.repair import Fields, RepairSites, Site
+from proxy.prompt.repair import Fields, RepairMap, RepairSite
 from proxy.prompt.spans import with_fields
 from proxy.watch.billing import billing_of
 from proxy.watch.finishes import finishes, judge_finish
@@ -108,7 +108,7 @@ def _parts(content: dict[str, Any]) -> Iterator[Part]:
             yield Part(kind, "")
 
 
-def _sites(content: Fields) -> Iterator[Site]:
+def _sites(content: Fields) -> Iterator[RepairSite]:
     for part in (each.fields() for each in content["parts"].items()):
         if not content["role"].is_word(b"model"):
             yield from part["text"].texts(EscapePlace.LATE_RESULT)
@@ -283,7 +283,7 @@ FORMAT = WireFormat(
     key_in_query="key",
     known_by=("x-goog-api-key", "key"),
     summarise=_summarise,
-    repair_sites=RepairSites(lambda request: request["contents"].items(), _sites),
+    repair_sites=RepairMap(lambda request: request["contents"].items(), _sites),
     conversation=_conversation,
     prompt_fields=("tools", "systemInstruction", "system_instruction", "contents"),
     is_agents_tool=lambda tool: all(

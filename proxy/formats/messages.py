@@ -12,7 +12,7 @@ from proxy.model.enums import EscapePlace
 from proxy.prompt.composer import Body, Composer, gathered, message, plain_turn, prefix_field, reworded
 from proxy.prompt.conversation import Conversation, Part, conversation_of, said, tool_call, tool_result
 from proxy.prompt.hazards import Hazard, setting
-from proxy.prompt.repair import Fields, RepairSites, Site
+from proxy.prompt.repair import Fields, RepairMap, RepairSite
 from proxy.prompt.spans import with_fields
 from proxy.watch.billing import billing_of
 from proxy.watch.finishes import finishes, judge_finish
@@ -67,7 +67,7 @@ def _parts(message: dict[str, Any]) -> Iterator[Part]:
             yield tool_call(block.get("name"), block.get("input"), block.get("id"))
 
 
-def _sites(message: Fields) -> Iterator[Site]:
+def _sites(message: Fields) -> Iterator[RepairSite]:
     if message["role"].is_word(b"user", b"system"):
         yield from message["content"].texts(EscapePlace.LATE_RESULT)
     for block in (each.fields() for each in message["content"].items()):
@@ -241,7 +241,7 @@ FORMAT = WireFormat(
     known_by=("anthropic-version",),
     feature_headers=("anthropic-beta", "anthropic-version"),
     summarise=_summarise,
-    repair_sites=RepairSites(lambda request: request["messages"].items(), _sites),
+    repair_sites=RepairMap(lambda request: request["messages"].items(), _sites),
     conversation=_conversation,
     prompt_fields=("tools", "system", "messages"),
     provider_tool_fields=("mcp_servers",),

@@ -10,7 +10,7 @@ from proxy.formats import responses
 from proxy.formats.base import WireFormat
 from proxy.lenient import ANY, decode, dig, text
 from proxy.prompt.conversation import Kind
-from proxy.prompt.repair import Fields, RepairSites, Value
+from proxy.prompt.repair import Fields, RepairMap, Value
 from proxy.watch.finishes import judge_finish
 from proxy.watch.sockets import MAX_OPEN, ResponseKeeper
 from proxy.watch.speech import seconds_of_audio, seconds_to_say
@@ -236,6 +236,6 @@ FORMAT = WireFormat(
     endpoint="/realtime",
     feature_headers=("openai-beta",),
     summarise=responses.FORMAT.summarise,
-    repair_sites=RepairSites(_messages, responses.FORMAT.repair_sites.sites),
+    repair_sites=RepairMap(_messages, responses.FORMAT.repair_sites.sites),
     socket_reader=RealtimeSocket,
 )

@@ -14,7 +14,7 @@ from proxy.model.enums import EscapePlace
 from proxy.prompt.composer import Body, Composer, is_system, message, plain_turn, prefix_field, with_leading_system
 from proxy.prompt.conversation import Conversation, Part, conversation_of, said, tool_call, tool_result
 from proxy.prompt.hazards import Hazard, setting
-from proxy.prompt.repair import Fields, RepairSites, Site
+from proxy.prompt.repair import Fields, RepairMap, RepairSite
 from proxy.prompt.spans import with_fields
 from proxy.watch.billing import openai_billing
 from proxy.watch.finishes import finishes, judge_finish
@@ -103,7 +103,7 @@ def _parts(item: dict[str, Any]) -> list[Part]:
     return said(item.get("role"), item.get("content"))
 
 
-def _sites(item: Fields) -> Iterator[Site]:
+def _sites(item: Fields) -> Iterator[RepairSite]:
     if item["role"].is_word(b"developer", b"system", b"user"):
         yield from item["content"].texts(EscapePlace.LATE_RESULT)
     elif item["type"].is_word(b"function_call_output", b"custom_tool_call_output"):
@@ -348,7 +348,7 @@ FORMAT = WireFormat(
     endpoint="/responses",
     feature_headers=("openai-beta",),
     summarise=_summarise,
-    repair_sites=RepairSites(lambda request: request["input"].items(), _sites),
+    repair_sites=RepairMap(lambda request: request["input"].items(), _sites),
     conversation=_conversation,
     prompt_fields=("tools", "instructions", "input"),
     names_stored_things=re.compile(rb'"(?:item_reference|file_id|vector_store_ids|encrypted_content)"'),

@@ -15,14 +15,14 @@ from proxy.model.enums import Outcome
 from proxy.model.record import Record
 from proxy.prompt.conversation import Kind
 from proxy.watch.timeline import ToolCall
-from proxy.web.replies import Replies, Reply, Request
+from proxy.web.replies import ReplayedReply, ReplayedRequest, Replies
 
 
 def replies_of(
     calls: Sequence[RecordedCall], targets: Sequence[Target], sent: Mapping[str, Mapping[str, Sent]]
 ) -> Replies:
     """`sent` is by target, then by request. A request that no target got is left out."""
-    shown: dict[str, list[Request]] = {}
+    shown: dict[str, list[ReplayedRequest]] = {}
     for recording in (recording for call in calls for recording in call):
         answers = [sent[target.name].get(recording.id) for target in targets]
         if not any(answers):
@@ -30,10 +30,12 @@ def replies_of(
         original = recording.original
         replies = [_reply("Original", original, recording.words, recording.tool_calls or [])] if original else []
         replies += [
-            _reply(target.label, each.record, each.words, each.tool_calls) if each else Reply(target.label, "not sent")
+            _reply(target.label, each.record, each.words, each.tool_calls)
+            if each
+            else ReplayedReply(target.label, "not sent")
             for target, each in zip(targets, answers, strict=True)
         ]
-        shown.setdefault(recording.call_id, []).append(Request(recording.id, *_latest(recording), replies))
+        shown.setdefault(recording.call_id, []).append(ReplayedRequest(recording.id, *_latest(recording), replies))
     return Replies(shown)
 
 
@@ -49,11 +51,11 @@ def _latest(recording: Recording) -> tuple[str, list[str]]:
     return words, results
 
 
-def _reply(author: str, record: Record, words: str, tool_calls: list[ToolCall]) -> Reply:
+def _reply(author: str, record: Record, words: str, tool_calls: list[ToolCall]) -> ReplayedReply:
     heard = heard_of(record)
     remark = f"heard at {number(heard)} ms" if record.outcome is Outcome.OK and heard is not None else record.outcome
     calls = [f"{call.name}({_readable(call.arguments)})" for call in tool_calls]
-    return Reply(author, remark, record.failed, words.strip(), calls)
+    return ReplayedReply(author, remark, record.failed, words.strip(), calls)
 
 
 def _readable(text: str) -> str:

@@ -72,7 +72,7 @@ def close_after_flush(transport: asyncio.Transport) -> None:
     transport.close()
 
 
-class Reply(web.StreamResponse):
+class ReplyWriter(web.StreamResponse):
     """Has the provider's head and no other: `StreamResponse` would add a Server and a Content-Type."""
 
     def __init__(self, request: web.BaseRequest, request_id: str, is_draining: Callable[[], bool]) -> None:

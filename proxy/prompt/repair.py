@@ -2,21 +2,21 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from proxy.lenient import UNREADABLE
 from proxy.model.enums import EscapePlace
-from proxy.prompt.escape_counts import EscapeCounts
 from proxy.prompt.escapes import Holds, readable
-from proxy.prompt.repair_cache import RepairCache, Repaired
 from proxy.prompt.spans import ByteRange, items, members, splice, top_level
 from proxy.steps import Steps
 
+_CACHE_BYTES = 16 * 2**20  # in each of the two generations
 _SIGN = b"\\\\u"
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"(\s*:)?')
 
 
-class Site(NamedTuple):
+class RepairSite(NamedTuple):
     """A string literal in which a tool may have left escapes."""
 
     place: EscapePlace
@@ -40,18 +40,18 @@ class Value(NamedTuple):
     def is_word(self, *words: bytes) -> bool:
         return self.span is not None and self.doc[self.span[0] + 1 : self.span[1] - 1] in words
 
-    def texts(self, place: EscapePlace) -> Iterator[Site]:
+    def texts(self, place: EscapePlace) -> Iterator[RepairSite]:
         """This string, or the text of each of its blocks."""
         if self.span and self.doc[self.span[0]] == ord('"'):
-            yield Site(place, self.span, Holds.ONLY_JSON if place is EscapePlace.LATE_RESULT else Holds.ANYTHING)
+            yield RepairSite(place, self.span, Holds.ONLY_JSON if place is EscapePlace.LATE_RESULT else Holds.ANYTHING)
         for block in self.items():
             yield from block.fields()["text"].texts(place)
 
-    def strings_within(self, place: EscapePlace) -> Iterator[Site]:
+    def strings_within(self, place: EscapePlace) -> Iterator[RepairSite]:
         """For an object, in which only a string can be escaped twice."""
         for string in _STRING.finditer(self.doc, *self.span) if self.span else ():
             if not string[1]:  # not a key
-                yield Site(place, string.span(), Holds.DATA)
+                yield RepairSite(place, string.span(), Holds.DATA)
 
 
 class Fields:
@@ -63,18 +63,72 @@ class Fields:
         return Value(self._doc, self._spans.get(name))
 
 
-class RepairSites(NamedTuple):
+class RepairMap(NamedTuple):
     """A format's map of its requests."""
 
     messages: Callable[[Fields], list[Value]]  # of a request
-    sites: Callable[[Fields], Iterable[Site]]  # of a message
+    sites: Callable[[Fields], Iterable[RepairSite]]  # of a message
+
+
+@dataclass(slots=True)
+class EscapeCounts:
+    """How many characters of a request were escaped, and where."""
+
+    found: dict[EscapePlace, int] = field(default_factory=dict)
+    unsafe: dict[EscapePlace, int] = field(default_factory=dict)  # those of them that are never repaired
+
+    @property
+    def repairable(self) -> int:
+        return sum(self.found.values()) - sum(self.unsafe.values())
+
+    def count(self, place: EscapePlace, repairable: int, unsafe: int) -> None:
+        if repairable or unsafe:
+            self.found[place] = self.found.get(place, 0) + repairable + unsafe
+        if unsafe:
+            self.unsafe[place] = self.unsafe.get(place, 0) + unsafe
+
+    def add(self, other: "EscapeCounts") -> None:
+        for place, found in other.found.items():
+            unsafe = other.unsafe.get(place, 0)
+            self.count(place, found - unsafe, unsafe)
+
+
+class Repaired(NamedTuple):
+    text: bytes
+    escapes: EscapeCounts
+
+
+class RepairCache:
+    """A call sends its whole history on every turn. What was not used during one whole generation is forgotten."""
+
+    def __init__(self) -> None:
+        self._young: dict[bytes, Repaired] = {}
+        self._old: dict[bytes, Repaired] = {}
+        self._size = 0
+
+    def get(self, message: bytes) -> Repaired | None:
+        found = self._young.get(message)
+        if found is None and (found := self._old.pop(message, None)):
+            self.put(message, found)
+        return found
+
+    def put(self, message: bytes, repaired: Repaired) -> None:
+        size = len(message) + len(repaired.text) + 400
+        if size < _CACHE_BYTES // 4:
+            if self._size + size > _CACHE_BYTES:
+                self.age()
+            self._young[message] = repaired
+            self._size += size
+
+    def age(self) -> None:
+        self._young, self._old, self._size = {}, self._young, 0
 
 
 def may_need_repair(body: bytes) -> bool:
     return b"\\" in body and _SIGN in body
 
 
-def repair(body: bytes, where: RepairSites, cache: RepairCache | None = None) -> Steps[Repaired]:
+def repair(body: bytes, where: RepairMap, cache: RepairCache | None = None) -> Steps[Repaired]:
     if not may_need_repair(body):
         return Repaired(body, EscapeCounts())
     request = Fields(*top_level(body))
@@ -98,7 +152,7 @@ def repair(body: bytes, where: RepairSites, cache: RepairCache | None = None) ->
     return Repaired(splice(body, edits) if edits else body, escapes)
 
 
-def _repair_message(text: bytes, offset: int, sites: Iterable[Site]) -> Steps[Repaired]:
+def _repair_message(text: bytes, offset: int, sites: Iterable[RepairSite]) -> Steps[Repaired]:
     edits: list[tuple[ByteRange, bytes]] = []
     escapes = EscapeCounts()
     for place, (start, end), must_hold in sites:

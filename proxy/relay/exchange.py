@@ -17,7 +17,7 @@ from proxy.model.record import Measurement
 from proxy.model.text import SHORTEST_KEY, clean
 from proxy.net.errors import RelayError, without_frames
 from proxy.net.pool import Pools
-from proxy.prompt.escape_counts import EscapeCounts
+from proxy.prompt.repair import EscapeCounts
 from proxy.relay.attempt import Attempt
 from proxy.relay.headers import OWN_PREFIX, keys_in_protocols, presented_keys, seals_body, secrets_in
 from proxy.relay.routes import Route

@@ -9,7 +9,7 @@ from proxy.formats import KEY_PARAMETERS, format_at
 from proxy.net.errors import shutting_down
 from proxy.net.headers import Headers
 from proxy.net.listener import arrival_of
-from proxy.net.reply import REQUEST_ID, Reply, error_response
+from proxy.net.reply import REQUEST_ID, ReplyWriter, error_response
 from proxy.relay import headers
 from proxy.relay.exchange import Exchange
 from proxy.relay.life import Relay
@@ -22,7 +22,7 @@ _LARGE = 64 * 1024  # bytes of a body that is not measured, from which it stream
 async def forward(relay: Relay, request: web.BaseRequest, route: Route) -> web.StreamResponse:
     wire_format = format_at(route.path) if request.method == "POST" else None
     exchange = Exchange(relay.config, route, wire_format, request.headers)
-    reply = Reply(request, exchange.id, lambda: relay.draining)
+    reply = ReplyWriter(request, exchange.id, lambda: relay.draining)
     with relay.life_of(exchange):
         outgoing = authorise(exchange)
         upload = None
@@ -52,7 +52,7 @@ def authorise(exchange: Exchange, more_keys: Iterable[str] = ()) -> Headers:
     return outgoing
 
 
-def conclude(relay: Relay, exchange: Exchange, reply: Reply) -> web.StreamResponse:
+def conclude(relay: Relay, exchange: Exchange, reply: ReplyWriter) -> web.StreamResponse:
     """The agent gets the whole reply, a broken connection, or an error that names the cause."""
     relay.warn_of_failures(exchange)
     if not exchange.reply_began:

@@ -26,8 +26,7 @@ from proxy.net.errors import AgentError, Refusal, RelayError, UpstreamError, shu
 from proxy.net.headers import Headers
 from proxy.net.pool import Pools
 from proxy.net.reply import Destination
-from proxy.prompt.repair import may_need_repair, repair
-from proxy.prompt.repair_cache import RepairCache
+from proxy.prompt.repair import RepairCache, may_need_repair, repair
 from proxy.relay import unmeasured
 from proxy.relay.admission import Admission
 from proxy.relay.backups import Backups

@@ -6,8 +6,7 @@ from time import perf_counter
 
 from proxy.model.text import clean
 from proxy.net.errors import Refusal, RelayError, UpstreamError
-from proxy.prompt.escape_counts import EscapeCounts
-from proxy.prompt.repair import may_need_repair
+from proxy.prompt.repair import EscapeCounts, may_need_repair
 from proxy.relay.deadlines import next_deadline
 from proxy.relay.exchange import Exchange
 from proxy.relay.life import Relay

@@ -13,7 +13,7 @@ from proxy.model.text import clean
 from proxy.net.errors import AgentError, Refusal, RelayError, UpstreamError, shutting_down
 from proxy.net.failures import NETWORK_ERRORS, broke_off
 from proxy.net.headers import without_handshake
-from proxy.net.reply import REQUEST_ID, Reply, close_after_flush
+from proxy.net.reply import REQUEST_ID, ReplyWriter, close_after_flush
 from proxy.net.sockets import (
     AgentSocket,
     ProviderSocket,
@@ -45,7 +45,7 @@ async def relay_socket(relay: Relay, request: web.BaseRequest, route: Route) -> 
     model = clean(request.query.get("model") or request.query.get("deployment"))
     wire_format = format_at(route.path, socket=True)
     handshake = Exchange(relay.config, route, wire_format, request.headers, model=model, over_socket=True)
-    reply, agent = Reply(request, handshake.id, lambda: True), None
+    reply, agent = ReplyWriter(request, handshake.id, lambda: True), None
     with relay.life_of(handshake):
         protocols = offered_protocols(request)
         keys = keys_in_protocols(request.headers)

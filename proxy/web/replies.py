@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 
-class Reply(NamedTuple):
+class ReplayedReply(NamedTuple):
     author: str
     remark: str
     failed: bool = False
@@ -12,12 +12,12 @@ class Reply(NamedTuple):
     tool_calls: Sequence[str] = ()
 
 
-class Request(NamedTuple):
+class ReplayedRequest(NamedTuple):
     id: str
     caller: str  # the last words
     tool_results: list[str]  # those that came after them
-    replies: list[Reply]
+    replies: list[ReplayedReply]
 
 
 class Replies(NamedTuple):
-    calls: dict[str, list[Request]]  # by call id
+    calls: dict[str, list[ReplayedRequest]]  # by call id

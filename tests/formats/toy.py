@@ -6,7 +6,7 @@ from proxy.formats.base import RequestSummary, WireFormat
 from proxy.lenient import ANY, decode
 from proxy.model.enums import EscapePlace
 from proxy.prompt.conversation import conversation_of, said, tool_result
-from proxy.prompt.repair import RepairSites
+from proxy.prompt.repair import RepairMap
 from proxy.watch.timeline import Usage
 
 
@@ -38,7 +38,7 @@ FORMAT = WireFormat(
     endpoint="/talk",
     key_header="x-toy-key",
     summarise=lambda path, body: RequestSummary(decode(body, ANY)["brain"], stream=True),
-    repair_sites=RepairSites(
+    repair_sites=RepairMap(
         lambda request: request["lines"].items(), lambda line: line["found"].texts(EscapePlace.TOOL_RESULT)
     ),
     conversation=conversation,

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.net.reply import Reply
+from proxy.net.reply import ReplyWriter
 from proxy.net.shortcut import payload_of
 from tests.support.streams import DONE, STOP, text, usage
 
@@ -30,8 +30,8 @@ def test_only_whole_chunks_have_a_payload(payloads, data):
 
 @pytest.mark.parametrize("seed", range(5))
 async def test_reads_that_look_like_chunks_inside_a_chunk_are_not_taken_for_them(rig, provider, monkeypatch, seed):
-    taken, write_chunks = [], Reply.write_chunks
-    monkeypatch.setattr(Reply, "write_chunks", lambda *arguments: taken.append(1) or write_chunks(*arguments))
+    taken, write_chunks = [], ReplyWriter.write_chunks
+    monkeypatch.setattr(ReplyWriter, "write_chunks", lambda *arguments: taken.append(1) or write_chunks(*arguments))
     draw, asked, sent = random.Random(seed), rig.send(), b""
     seen = await provider.next()
     seen.start()
