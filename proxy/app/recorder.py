@@ -3,6 +3,7 @@
 import pickle
 import socket
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
@@ -53,7 +54,8 @@ _PIECE = 64 * 1024  # so that the relay never handles much at once
 
 
 class Recorder:
-    def __init__(self, settings: Configure) -> None:
+    def __init__(self, settings: Configure, is_crowded: Callable[[], bool] = lambda: False) -> None:
+        self._is_crowded = is_crowded
         self._faults = MeasuringFaults()
         self._auditor = Auditor()
         self._shadowed: dict[str, Record] = {}  # those whose shadow's record is yet to come
@@ -171,7 +173,7 @@ class Recorder:
         from proxy.history.queries import Queries
         from proxy.web.site import Site
 
-        return Site(lambda: Queries(self._history.reader()))
+        return Site(lambda: Queries(self._history.reader()), self._is_crowded)
 
     def _unsettled(self) -> set[str]:
         with self._judging:
@@ -225,7 +227,7 @@ def serve(link: socket.socket) -> None:
     pulse, lanes = Pulse(send), Lanes()
     pages: dict[int, Future[None]] = {}  # that are waiting, or being made
     with link, link.makefile("rb") as incoming, suppress(EOFError, OSError, pickle.UnpicklingError):
-        recorder = Recorder(pickle.load(incoming))
+        recorder = Recorder(pickle.load(incoming), lanes.is_crowded)
         try:
             while True:
                 match pickle.load(incoming):

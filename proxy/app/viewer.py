@@ -80,7 +80,8 @@ def _queries(store: Store) -> Queries:
 async def viewing(
     store: Store, listen: Address, allowed_hosts: Sequence[str] = (), password: str | None = None
 ) -> AsyncIterator[Address]:
-    site, lanes = Site(partial(_queries, store)), Lanes()
+    lanes = Lanes()
+    site = Site(partial(_queries, store), lanes.is_crowded)
 
     async def respond(request: web.BaseRequest) -> web.StreamResponse:
         if (refusal := turn_away(request, listen, allowed_hosts, password)) is not None:

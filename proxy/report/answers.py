@@ -229,8 +229,15 @@ def say_worst(worst: Worst) -> Said:
         return Said(question, answer, Tone.NEUTRAL, [detail] if detail else [])
     first, *others = worst.places
     name = place_in_words(first.label, first.name)
+    alike = [place for place in others if place.totals.verdicts == first.totals.verdicts]
     details = [f"{_behind(first)}."]
-    details += [f"Also {place_in_words(place.label, place.name)}: {_behind(place)}." for place in others]
+    if alike:  # the same turns, so either may be to blame
+        details[0] += (
+            f" The figures of {' and '.join(place_in_words(each.label, each.name) for each in alike)} are the same."
+        )
+    details += [
+        f"Also {place_in_words(each.label, each.name)}: {_behind(each)}." for each in others if each not in alike
+    ]
     return Said(question, f"{name[0].upper()}{name[1:]}.", Tone.BAD, details)
 
 

@@ -49,6 +49,12 @@ class Split(StrEnum):
     SHADOW = auto()
 
 
+class SampleSize(StrEnum):
+    SMALL = auto()
+    USUAL = auto()
+    LARGE = auto()
+
+
 class PageAddress:
     def __init__(self, target: str, now: int) -> None:
         raw_path, _, query = target.partition("?")
@@ -79,7 +85,8 @@ class PageAddress:
         self.dead_air_ms = self._one("dead_air", _range)
         self.order = self._one("order", Order) or Order.WORST
         self.page = min(max(self._one("page", int) or 1, 1), MAX_PAGE)
-        self.wants_large_sample = self.value("sample") == "large"
+        self.sample_size = self._one("sample", SampleSize)
+        self.wants_large_sample = self.sample_size is SampleSize.LARGE
         self.split = self._one("by", Split) or (Split.SHADOW if self.value("shadow") else None)
         self.before_period = self._time("before_from"), self._time("before_to")
         self.after_period = self._time("after_from"), self._time("after_to")
@@ -134,8 +141,9 @@ class PageAddress:
             changes["verdict"] = [verdict for verdict in JUDGED if verdict in (self.where.verdict or JUDGED)]
         return self.calls(**changes)
 
-    def with_cause(self, code: str) -> str:
-        return self.calls(cause=code, sample=self.value("sample") or None)
+    def with_cause(self, code: str, sample: SampleSize) -> str:
+        """The list reads the same sample as the view that leads to it, so that their counts agree."""
+        return self.calls(cause=code, sample=sample)
 
     def compare(self, **changes: object) -> str:
         """Choosing turns by their verdict would decide the answer, so that filter is left behind."""

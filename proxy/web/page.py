@@ -6,6 +6,7 @@ from typing import Any
 import jinja2
 
 from proxy.analysis import cells, zone
+from proxy.analysis.answers import GOOD
 from proxy.analysis.cells import Table
 from proxy.analysis.stats import ENOUGH_FOR_P95
 from proxy.analysis.summary import Summary
@@ -64,6 +65,7 @@ _TEMPLATES.globals.update(
     ENDLESS=ENDLESS,
     ENOUGH_FOR_P95=ENOUGH_FOR_P95,
     FILTERS=FILTERS,
+    GOOD=GOOD,
     JUDGED=JUDGED,
     OF_A_VIEW=OF_A_VIEW,
     SHARED=SHARED,

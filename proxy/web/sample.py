@@ -13,19 +13,20 @@ from proxy.history.codec import Entry
 from proxy.history.results import Figures
 from proxy.model.totals import Totals
 from proxy.turns.filter import Filter
+from proxy.web.address import SampleSize
 from proxy.web.visit import Visit
 
-# Requests. Ten readers at once must each wait under two seconds, and a diagnosis costs more than a comparison.
-MAX_REQUESTS, MAX_COMPARED = 400, 600
-MAX_IF_ASKED = 20_000
+# With the small one, ten readers at once each wait under two seconds.
+MAX_REQUESTS = {SampleSize.SMALL: 400, SampleSize.USUAL: 3000, SampleSize.LARGE: 20_000}
 
 
 def most_requests(visit: Visit) -> int:
-    return MAX_IF_ASKED if visit.address.wants_large_sample else MAX_REQUESTS
+    return MAX_REQUESTS[visit.sample_size]
 
 
 def most_on_a_side(visit: Visit) -> int:
-    return (MAX_IF_ASKED if visit.address.wants_large_sample else MAX_COMPARED) // 2
+    """A comparison costs less than a diagnosis."""
+    return most_requests(visit) * 3 // 4
 
 
 def entries_of(visit: Visit, where: Filter, most: int) -> tuple[list[Entry], bool] | None:
@@ -40,12 +41,13 @@ def entries_of(visit: Visit, where: Filter, most: int) -> tuple[list[Entry], boo
 
 
 class CallsRead:
-    """Every view that has the same filters reads the same calls, and so finds the same causes."""
+    """Every view that has the same filters and size of sample reads the same calls, and so finds the same causes."""
 
     def __init__(self, visit: Visit, whole: Figures | None) -> None:
         """Forecasts start from the share on time in `whole`, which is the one that the reader sees."""
         where = visit.address.where
         found = entries_of(visit, where, most_requests(visit))
+        self.sample_size = visit.sample_size
         self.has_failed = found is None
         entries, self.is_whole = found or ([], True)
         self.tally = tally_of(entries, unsettled=visit.unsettled, selection=where)

@@ -6,9 +6,8 @@ from proxy.report import shadow_view
 from proxy.turns.grouping import calls_of
 from proxy.web.answer import HttpAnswer
 from proxy.web.page import render
+from proxy.web.sample import most_on_a_side
 from proxy.web.visit import Visit
-
-MAX_REQUESTS = 2000
 
 
 def shadow_file(result: ShadowComparison) -> str:
@@ -22,13 +21,15 @@ def shadow_page(visit: Visit, name: str) -> HttpAnswer:
 
 def shadow_sentence(visit: Visit, name: str) -> str:
     result, _ = _result(visit, name)
-    more = f" It needs about {result.more_calls_needed:,} more calls." if result.more_calls_needed else ""
-    return shadow_view.answer(result) + (more if result.requests else "")
+    if not result.requests:
+        return shadow_view.answer(result)
+    more = f"It needs about {result.more_calls_needed:,} more calls." if result.more_calls_needed else ""
+    return " ".join(filter(None, (shadow_view.answer(result), more or shadow_view.forecast(result))))
 
 
 def _result(visit: Visit, name: str) -> tuple[ShadowComparison, bool]:
     where = visit.address.where
-    found = visit.ask(lambda queries: queries.shadowed(name, where, MAX_REQUESTS))
+    found = visit.ask(lambda queries: queries.shadowed(name, where, most_on_a_side(visit)))
     entries, shadows, is_whole = (found.entries, found.shadows, found.is_whole) if found else ([], [], True)
     own = {shadow.shadow_of: shadow for shadow in shadows if shadow.shadow == name}
     pairs = pairs_of(name, filter(None, map(where.narrow, calls_of(entries))), own)

@@ -21,8 +21,9 @@ _ID = re.compile(r"(?<=^/ui/)(\w+/).*", re.DOTALL)
 class Site:
     """It may be asked from several threads."""
 
-    def __init__(self, queries: Callable[[], Queries]) -> None:
+    def __init__(self, queries: Callable[[], Queries], is_crowded: Callable[[], bool] = lambda: False) -> None:
         self._queries = queries
+        self._is_crowded = is_crowded
         self._shared = SharedText()
         self._kept: dict[str, tuple[float, HttpAnswer]] = {}
 
@@ -39,7 +40,7 @@ class Site:
 
     def _draw(self, address: PageAddress, live: Live | None) -> HttpAnswer:
         try:
-            return view(Visit(address, self._queries(), live, self._shared))
+            return view(Visit(address, self._queries(), live, self._shared, self._is_crowded))
         except Exception as error:  # the rest of the address may hold a phone number
             log.error("a page could not be made", path=_ID.sub(r"\1", address.path), error=describe(error))
             advice = "This is a fault in firstword, and its log has the details. Calls are not affected."

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from proxy.history.database import HistoryError, Unavailable
 from proxy.history.queries import Queries
-from proxy.web.address import PageAddress
+from proxy.web.address import PageAddress, SampleSize
 from proxy.web.answer import HttpAnswer
 from proxy.web.live import Live
 from proxy.web.page import HEADERS, render
@@ -44,10 +44,16 @@ class SharedText:
 
 class Visit:
     def __init__(
-        self, address: PageAddress, queries: Queries, live: Live | None, shared: SharedText | None = None
+        self,
+        address: PageAddress,
+        queries: Queries,
+        live: Live | None,
+        shared: SharedText | None = None,
+        is_crowded: Callable[[], bool] = lambda: False,
     ) -> None:
         self.address, self.live = address, live
         self._queries, self._shared = queries, shared or SharedText()
+        self._is_crowded = is_crowded
         self._error: HistoryError | None = None
 
     def ask(self, question: Callable[[Queries], Result]) -> Result | None:
@@ -63,12 +69,17 @@ class Visit:
         """What `make` says of all history, whatever this reader's filters. None if history cannot answer."""
 
         def made() -> str | None:
-            unfiltered = Visit(PageAddress("/", self.address.now), self._queries, self.live)
+            unfiltered = Visit(PageAddress("/", self.address.now), self._queries, self.live, None, self._is_crowded)
             text = make(unfiltered)
             self._error = self._error or unfiltered._error
             return None if self._error else text
 
         return self._shared.get(key, made)
+
+    @cached_property
+    def sample_size(self) -> SampleSize:
+        """A reader who is alone gets a better answer, since nobody waits behind it."""
+        return self.address.sample_size or (SampleSize.SMALL if self._is_crowded() else SampleSize.USUAL)
 
     @cached_property
     def unsettled(self) -> set[str]:

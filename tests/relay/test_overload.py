@@ -320,5 +320,5 @@ def test_the_report_puts_the_proxys_lag_first_and_keeps_it_out_of_the_providers_
     before, after = summarise(tally_of(calm)), summarise(tally_of(calm + held_up + refused))
     assert "proxy_overloaded" not in [finding.code for finding in before.findings]
     assert (after.findings[0].code, after.findings[0].requests) == ("proxy_overloaded", 301)
-    assert "refused 1 and delayed 300, by a median 4,600 ms" in after.findings[0].evidence
+    assert "It refused 1 request. It delayed 300 requests, usually by 4.6 s." in after.findings[0].evidence
     assert [fit.requests for fit in after.fits] == [fit.requests for fit in before.fits] != []

@@ -340,8 +340,7 @@ def test_search_takes_any_id(get, store):
 def test_a_sample_is_stated_and_changes_no_count(deploys, monkeypatch):
     whole = deploys("/")
     assert not any("sample of" in deploys(view) for view in VIEWS)
-    monkeypatch.setattr(sample, "MAX_REQUESTS", 100)
-    monkeypatch.setattr(sample, "MAX_COMPARED", 100)
+    monkeypatch.setitem(sample.MAX_REQUESTS, "usual", 100)
     page = deploys("/")
     assert all(text_of(page, part) == text_of(whole, part) for part in ("waiting", "trend", "where"))
     on_time = re.search(r"\d+%", text_of(page, "waiting"))[0]
@@ -349,13 +348,23 @@ def test_a_sample_is_stated_and_changes_no_count(deploys, monkeypatch):
     assert "from a random sample" in deploys("/ui/compare") and "from a sample" in deploys("/ui/models")
     for causes in (deploys("/ui/causes"), deploys("/ui/causes?sample=large")):
         address, turns = re.search(r'class="turns" href="(.*?)">(\d+)', causes).groups()
-        page = deploys(urljoin("/ui/", address))
+        page = deploys(urljoin("/ui/", html.unescape(address)))
         assert counts_in(page)[0] == int(turns)
         assert ("from a sample" in page) == ("from a sample" in causes) == ("sample=large" not in address)
 
 
+def test_a_crowded_page_reads_a_smaller_sample_and_its_lists_read_the_same(store, monkeypatch):
+    monkeypatch.setitem(sample.MAX_REQUESTS, "small", 20)
+    store.add(msgspec.json.encode(record(number, 3000, call_id=f"c{number}")) for number in range(60))
+    alone, crowded = (Site(lambda: Queries(store), lambda answer=answer: answer) for answer in (False, True))
+    assert "from a sample" not in alone.answer("/ui/causes").body.decode()
+    address, turns = re.search(r'class="turns" href="(.*?)">(\d+)', crowded.answer("/ui/causes").body.decode()).groups()
+    listed = alone.answer(urljoin("/ui/", html.unescape(address))).body.decode()
+    assert counts_in(listed)[0] == int(turns) < 60
+
+
 def test_one_id_on_all_traffic_still_gives_figures(get, store, monkeypatch):
-    monkeypatch.setattr(sample, "MAX_REQUESTS", 5)
+    monkeypatch.setitem(sample.MAX_REQUESTS, "usual", 5)
     store.add(msgspec.json.encode(record(number, 3000, call_id="all", agent="one")) for number in range(9))
     assert "sample of 1 call" in get("/ui/causes?agent=one")
 

@@ -158,8 +158,9 @@ CAUSES = [
     Cause(
         "slow_tail",
         "Some replies are far slower than the rest",
-        "Send a slow request a second time. "
-        "Under upstreams.{upstream}, {do} backup: {{after: {backup_after}ms, max_share: {share}}}",
+        "Send a slow request a second time. You pay for both, and the agent gets one reply. "
+        "In firstword's config, under upstreams.{upstream}, {do} "
+        "backup: {{after: {backup_after}ms, max_share: {share}}}",
         claims={Round.UNUSUAL: _slow_replies, Round.REST: _somewhat_slow_replies},
         evidence=_tail,
     ),

@@ -186,6 +186,7 @@ CAUSES = [
     Cause(
         "slow_period",
         "The provider was slow for a time",
+        "Let another provider answer at such times. "
         "Under upstreams.{upstream}, add backup: {{upstream: OTHER, model: MODEL, after: {after}ms, max_share: 100%}}",
         saves=_of_periods,
         evidence=_period,
@@ -207,7 +208,7 @@ CAUSES = [
     Cause(
         FindingCode.COLD_CONNECTION,
         "Waiting for a new connection",
-        "Under upstreams.{upstream}, add warm_connections: 2",
+        "Keep connections open between calls. Under upstreams.{upstream}, add warm_connections: 2",
         claims={Round.SEEN: _new_connections},
         is_seen=True,
     ),
