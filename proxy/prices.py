@@ -49,7 +49,7 @@ class Tokens(NamedTuple):
     billing: Billing = _PLAIN
 
 
-class Cost(NamedTuple):
+class Priced(NamedTuple):
     usd: float | None = None
     source: str | None = None
 
@@ -64,7 +64,7 @@ def priced(record: Measured, config: Config) -> Measured:
     return replace(record, cost_usd=cost.usd, price_source=cost.source, attempts=attempts)
 
 
-def estimate(tokens: Tokens, config: Config, upstream: str, model: str | None, time: str) -> Cost:
+def estimate(tokens: Tokens, config: Config, upstream: str, model: str | None, time: str) -> Priced:
     """Of one request that has no reply to go by."""
     return _configured(tokens, config, upstream, model) or _listed(tokens, config, upstream, model, time)
 
@@ -75,12 +75,12 @@ def how_to_price() -> str:
     return "Add prices to the config, or install the extra `prices` for hosted providers' own."
 
 
-def _cost_of_reply(record: Measurement, config: Config) -> Cost:
+def _cost_of_reply(record: Measurement, config: Config) -> Priced:
     billing = record.billing or _PLAIN
-    stated = None if billing.stated_usd is None else Cost(billing.stated_usd, FROM_PROVIDER)
+    stated = None if billing.stated_usd is None else Priced(billing.stated_usd, FROM_PROVIDER)
     hides_its_audio = record.first_audio_ms is not None and not billing.audio_completion_tokens
     if not record.has_usage or hides_its_audio:
-        return stated or Cost()
+        return stated or Priced()
     tokens = Tokens(record.prompt_tokens or 0, record.cached_tokens or 0, record.output_tokens, billing)
     asked = record.winning_backup or record
     return (
@@ -98,12 +98,12 @@ def _estimated(attempt: AttemptRecord, record: Measurement, config: Config) -> A
     return replace(attempt, estimated_cost_usd=cost.usd, price_source=cost.source)
 
 
-def _configured(tokens: Tokens, config: Config, upstream: str, model: str | None) -> Cost | None:
+def _configured(tokens: Tokens, config: Config, upstream: str, model: str | None) -> Priced | None:
     price = config.prices.get(f"{upstream}:{model}") if model else None
     return _charge(tokens, price, FROM_CONFIG) if price else None
 
 
-def _charge(tokens: Tokens, price: Price, source: str) -> Cost:
+def _charge(tokens: Tokens, price: Price, source: str) -> Priced:
     """Each count includes the narrower ones, so those are taken out of it first."""
     billing = tokens.billing
     fresh_audio = billing.audio_prompt_tokens - billing.audio_cached_tokens
@@ -123,29 +123,29 @@ def _charge(tokens: Tokens, price: Price, source: str) -> Cost:
     total = 0.0
     for count, rate in charges:
         if count < 0 or (count and rate is None):  # the counts contradict each other, or audio has no price
-            return Cost()
+            return Priced()
         total += count * (rate or 0)
-    return Cost(round(total / 1e6, 12), source)
+    return Priced(round(total / 1e6, 12), source)
 
 
 def _or(rate: float | None, otherwise: float | None) -> float | None:
     return otherwise if rate is None else rate
 
 
-def _listed(tokens: Tokens, config: Config, upstream: str, model: str | None, time: str) -> Cost:
+def _listed(tokens: Tokens, config: Config, upstream: str, model: str | None, time: str) -> Priced:
     """The library gives the rates. Its own arithmetic is not used, since it would slow the recorder."""
     known = config.upstreams.get(upstream)
     listed = _listed_model(known.shown_url, model) if known and model else None
     if listed is None:
-        return Cost()
+        return Priced()
     when, tier = datetime.fromisoformat(time), tokens.billing.service_tier
     context = {"service_tier": tier, "speed": tier} if tier else None  # the list has two names for it
     if context and not _has_variant(listed, context, when):  # the library would give the standard rates
-        return Cost()
+        return Priced()
     own = {name: rate for name, rate in vars(listed.get_prices(when, context)).items() if rate is not None}
     rates = {ours: _rate(own[theirs], tokens.prompt) for ours, theirs in _NAMES_IN_THE_LIST.items() if theirs in own}
     if not {"input", "output"} <= rates.keys() or any(map(own.get, _CHARGES_NOT_COUNTED)):
-        return Cost()
+        return Priced()
     for write in ("cache_write", "cache_write_1h"):  # in the list, a rate that is missing is not charged apart
         rates.setdefault(write, rates.get("cache_write", rates["input"]))
     return _charge(tokens, Price(**rates), _library_name())

@@ -13,7 +13,7 @@ import msgspec
 import pytest
 import yaml
 
-from proxy.analysis.diagnosis.cause import Kind
+from proxy.analysis.diagnosis.cause import CauseKind
 from proxy.analysis.diagnosis.causes import CAUSES
 from proxy.cli import main
 from proxy.config.file import parse
@@ -248,8 +248,11 @@ NAMES = {
     ("reference/records", "Key"): Posted.__struct_fields__,
     ("reference/records", "Field of a timing"): TurnTiming.__struct_fields__,
     ("reference/records", "Key of a capture"): Captured.__struct_fields__,
-    ("reference/causes", "Code"): [code for code, cause in CAUSES.items() if cause.kind is Kind.DELAY],
-    ("reference/causes", "Finding"): {*FindingCode, *(code for code in CAUSES if CAUSES[code].kind is not Kind.DELAY)},
+    ("reference/causes", "Code"): [code for code, cause in CAUSES.items() if cause.kind is CauseKind.DELAY],
+    ("reference/causes", "Finding"): {
+        *FindingCode,
+        *(code for code in CAUSES if CAUSES[code].kind is not CauseKind.DELAY),
+    },
     ("reference/providers", "`api`"): {each.name for each in FORMATS.values()},
     ("internals/rules", "Mark"): [mark.name for mark in MARKS],
     ("internals/rules", "Outcome"): REQUEST_OUTCOMES,

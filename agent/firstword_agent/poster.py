@@ -86,7 +86,8 @@ class Poster:
                 cure = "Attach before the call starts, and give the LLM the same address"
                 self._warn("unknown", f"it saw no request with the call's id. {cure}")
         elif b'"firstword: ' in answer or status in (408, 429) or status >= 500:  # the proxy, or what stands before it
-            self._warn(f"refused {status}", f"status {status}" + ". Check api_key" * (status == 401))
+            advice = ". Check api_key" if status == 401 else ""
+            self._warn(f"refused {status}", f"status {status}{advice}")
         else:
             self._is_proxy = False
             self._warn(

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from proxy.analysis.diagnosis.cause import Kind
+from proxy.analysis.diagnosis.cause import CauseKind
 from proxy.analysis.diagnosis.findings import Finding
 from proxy.model.totals import Totals
 from proxy.turns.filter import UNKNOWN
@@ -51,7 +51,7 @@ class Direction(StrEnum):
     NOT_COMPARABLE = auto()  # one period has the agent's timings, and the other has not
 
 
-class Standing(StrEnum):
+class WorstVerdict(StrEnum):
     STANDS_OUT = auto()
     NOWHERE = auto()
     TOO_FEW = auto()
@@ -65,7 +65,7 @@ class Advice(StrEnum):
     NOT_KNOWN = auto()
 
 
-class Window(Struct, frozen=True):
+class Period(Struct, frozen=True):
     since: int  # ms since 1970
     until: int  # not included
     totals: Totals
@@ -74,8 +74,8 @@ class Window(Struct, frozen=True):
 
 class Trend(Struct, frozen=True):
     direction: Direction
-    now: Window | None = None
-    before: Window | None = None
+    now: Period | None = None
+    before: Period | None = None
     is_of_halves: bool = False  # no period was asked for, so the later half of the calls is set against the earlier
 
 
@@ -87,7 +87,7 @@ class Place(Struct, frozen=True):
 
 
 class Worst(Struct, frozen=True):
-    standing: Standing
+    standing: WorstVerdict
     places: list[Place] = []  # the worst first, and at most one for each label
 
 
@@ -120,7 +120,7 @@ def waiting_in(totals: Totals) -> Waiting:
     return Waiting.SOMETIMES if totals.on_time >= POOR else Waiting.YES
 
 
-def trend_of(now: Window, before: Window) -> Trend:
+def trend_of(now: Period, before: Period) -> Trend:
     return Trend(_direction(now.totals, before.totals), now, before)
 
 
@@ -146,16 +146,16 @@ def worst_of(groups: Mapping[str, Mapping[str, Totals]]) -> Worst:
     judged = {label: {name: each for name, each in groups.get(label, {}).items() if each.turns} for label in PLACES}
     compared = [each for label in PLACES if len(judged[label]) > 1 for each in _against_the_rest(label, judged[label])]
     if not compared:
-        return Worst(Standing.ONLY_ONE if any(judged.values()) else Standing.TOO_FEW)
+        return Worst(WorstVerdict.ONLY_ONE if any(judged.values()) else WorstVerdict.TOO_FEW)
     z = _z_for(tests=len(compared))
     behind = [place for place, gap in compared if gap.size > max(z * gap.error, _LEAST_GAP)]
     worst: dict[str, Place] = {}
     for place in sorted(behind, key=lambda place: (_is_unnamed(place), place.totals.on_time)):
         worst.setdefault(place.label, place)
     if worst:
-        return Worst(Standing.STANDS_OUT, list(worst.values()))
+        return Worst(WorstVerdict.STANDS_OUT, list(worst.values()))
     has_enough = any(sum(each.calls >= ENOUGH_CALLS for each in named.values()) > 1 for named in judged.values())
-    return Worst(Standing.NOWHERE if has_enough else Standing.TOO_FEW)
+    return Worst(WorstVerdict.NOWHERE if has_enough else WorstVerdict.TOO_FEW)
 
 
 def _is_unnamed(place: Place) -> bool:
@@ -165,7 +165,7 @@ def _is_unnamed(place: Place) -> bool:
 
 def first_change(totals: Totals, findings: Sequence[Finding]) -> FirstChange:
     """The findings are ranked already."""
-    causes = [finding for finding in findings if finding.kind is Kind.DELAY and not finding.minor]
+    causes = [finding for finding in findings if finding.kind is CauseKind.DELAY and not finding.minor]
     is_healthy = waiting_in(totals) is Waiting.NO or totals.on_time == 1
     if needed := [finding for finding in causes if not is_healthy or _helps_healthy_traffic(finding, totals)]:
         return FirstChange(Advice.CHANGE, needed[0])

@@ -31,7 +31,7 @@ class Sample(NamedTuple):
 def samples_of(model: ModelTime, *, as_seen: bool = False) -> list[Sample]:
     """Their first answers. Unless `as_seen`, that is without what time, load and the served model added."""
     added = sum(model.effect_of(factor) for factor in (Factor.PERIOD, Factor.LOAD, Factor.SERVED))
-    own = model.fit.completed - (not as_seen) * (added - np.quantile(added, 0.1))
+    own = model.fit.completed if as_seen else model.fit.completed - (added - np.quantile(added, 0.1))
     return [
         sample_of(row.record, float(ms) + (row.record.first_answer_ms or row.ms or 0) - row.untold_ms)
         for row, ms in zip(model.rows, own, strict=True)

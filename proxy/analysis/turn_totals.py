@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from proxy.analysis import zone
-from proxy.analysis.answers import ENOUGH_CALLS, PLACES, Answers, Direction, Trend, Window, answers_of, trend_of
+from proxy.analysis.answers import ENOUGH_CALLS, PLACES, Answers, Direction, Period, Trend, answers_of, trend_of
 from proxy.analysis.summary import Summary
 from proxy.analysis.table import Rows, TableMaker, TurnTable
 from proxy.analysis.tally import MAX_GROUPS
@@ -53,7 +53,7 @@ class PeriodBefore:
         since, middle = self.selection.since or 0, self.selection.until or 0
         end = self.end if self.end > middle else int(table["start"].max()) + 1
         first_turn = int(earlier["start"].min()) if len(earlier) else None
-        return trend_of(Window(middle, end, totals_of(table)), Window(since, middle, totals_of(earlier), first_turn))
+        return trend_of(Period(middle, end, totals_of(table)), Period(since, middle, totals_of(earlier), first_turn))
 
 
 def answers_for(table: TurnTable, summary: Summary, before: PeriodBefore) -> Answers:
@@ -103,8 +103,8 @@ def _own_trend(table: TurnTable) -> Trend:
     starts = _call_starts(table)
     first, end = int(starts.min()), int(table["start"].max()) + 1
 
-    def window(since: int, until: int) -> Window:
-        return Window(since, until, totals_of(table.where((since <= starts) & (starts < until))))
+    def window(since: int, until: int) -> Period:
+        return Period(since, until, totals_of(table.where((since <= starts) & (starts < until))))
 
     for length in (7 * _DAY, _DAY):
         if end - first > 1.5 * length:  # so most of the period before is here

@@ -41,8 +41,7 @@ from proxy.sinks.history import HistorySink
 from proxy.sinks.metrics import Metrics
 from proxy.sinks.record_log import RecordLog
 from proxy.turns.auditor import Auditor
-from proxy.web.answer import HttpAnswer
-from proxy.web.live import Live
+from proxy.web.answer import HttpAnswer, Live
 
 if TYPE_CHECKING:
     from proxy.sinks.traces import Traces

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from proxy.history import totals
 from proxy.history.database import listed
 from proxy.history.index import NO_TURN
-from proxy.history.results import Breakdown, DeadAir, Figures, Spending, Step
+from proxy.history.results import Breakdown, DeadAir, Figures, Spending, TimeStep
 from proxy.history.selection import Selection, among
 from proxy.history.totals import (
     ALL_LABELS,
@@ -25,9 +25,9 @@ from proxy.history.totals import (
     SLOTS,
     TURNS,
     WITH_TIMINGS,
-    Kind,
     Piece,
     Terms,
+    TurnKind,
     cover,
 )
 from proxy.model.enums import Verdict
@@ -109,7 +109,7 @@ class _CallTerms:
         pairs = {term: product for term, product in terms.items() if "*" in term}
         in_sets, in_pairs = " ".join(sets).split(), " ".join(pairs).replace("*", " ").split()
         numbers = {kind: number for number, kind in enumerate({*in_sets, *in_pairs})}
-        self.kinds = [Kind.read(kind) for kind in numbers]
+        self.kinds = [TurnKind.read(kind) for kind in numbers]
         self._is_partial = self.mask(lambda kind: kind.is_partial)
         self._is_judged = self.mask(lambda kind: kind.verdict in JUDGED)
         self._is_bad = self._is_judged & self.mask(lambda kind: kind.is_bad)
@@ -126,7 +126,7 @@ class _CallTerms:
         self._products = np.append(products, products[differ])
         self._is_miss = self.mask(lambda kind: kind.verdict != Verdict.MET)
 
-    def mask(self, test: Callable[[Kind], object]) -> Mask:
+    def mask(self, test: Callable[[TurnKind], object]) -> Mask:
         return np.array([bool(test(kind)) for kind in self.kinds], bool)
 
     def calls(self, chosen: Mask) -> _Calls:
@@ -179,11 +179,11 @@ def _figures(turns: _Turns, calls: _Calls) -> Figures:
 _Unsettled = list[tuple[int, int, str, str]]  # each turn's time, labels, stored verdict and counters
 
 
-def _step(selection: Selection, since: int, until: int, unsettled: _Unsettled) -> Step:
+def _step(selection: Selection, since: int, until: int, unsettled: _Unsettled) -> TimeStep:
     turns = _Turns()
     for _, verdict, counters in _turn_counters(selection.between(since, until), unsettled, by_labels=False):
         turns.add(verdict, counters)
-    return Step(since, until, turns.verdicts(), *turns.percentiles(turns.dead_air()), turns.spending())
+    return TimeStep(since, until, turns.verdicts(), *turns.percentiles(turns.dead_air()), turns.spending())
 
 
 def _unsettled(selection: Selection) -> _Unsettled:
@@ -303,6 +303,6 @@ def _terms_in(selection: Selection, turns: str) -> Terms:
     calls = f"SELECT {joined}(kind, ' ') AS kinds FROM ({turns}) AS turns GROUP BY conversation"
     terms: Terms = {}
     for kinds, count in selection.database.run(f"SELECT kinds, count(*) FROM ({calls}) AS calls GROUP BY 1"):
-        turns_by_kind = {Kind.read(kind): times for kind, times in Counter(kinds.split()).items()}
+        turns_by_kind = {TurnKind.read(kind): times for kind, times in Counter(kinds.split()).items()}
         totals.add(terms, totals.terms_of(turns_by_kind), count)
     return terms

@@ -15,7 +15,7 @@ from proxy.history import totals
 from proxy.history.codec import Entry
 from proxy.history.database import Database, listed, marks
 from proxy.history.results import Spending
-from proxy.history.totals import Kind
+from proxy.history.totals import TurnKind
 from proxy.model.enums import Basis
 from proxy.model.record import AttemptRecord, Record
 from proxy.model.shadow import ShadowRecord
@@ -57,7 +57,7 @@ class IndexedTurn(NamedTuple):
     findings: str = ""  # each code between commas
 
 
-class Conversation(NamedTuple):
+class IndexedCall(NamedTuple):
     id: int  # a hash, so that their order is a fair one to sample by
     call_id: str
     began: int  # these two take in all its entries and turns
@@ -73,7 +73,7 @@ class Conversation(NamedTuple):
 
 
 class Judged(NamedTuple):
-    conversation: Conversation
+    conversation: IndexedCall
     turns: list[IndexedTurn]
     labels: dict[int, _LabelValues]
     tags: dict[tuple[str, str], tuple[int, int]]  # by kind and name, the first time and the last
@@ -129,9 +129,9 @@ def replace(database: Database, old: Sequence[int], new: Sequence[Judged] = ()) 
     old_turns = defaultdict[int, list[IndexedTurn]](list)
     for turn in map(IndexedTurn._make, rows):
         old_turns[turn.conversation].append(turn)
-    going = [*map(Conversation._make, database.run(f"SELECT * FROM conversations WHERE id IN {ids}"))]
+    going = [*map(IndexedCall._make, database.run(f"SELECT * FROM conversations WHERE id IN {ids}"))]
     for number, scope in totals.SCOPES.items():
-        change = totals.Change(scope)
+        change = totals.TotalsUpdate(scope)
         for conversation in going:
             _count(change, conversation, old_turns[conversation.id], number, -1)
         for each in new:
@@ -158,7 +158,7 @@ def replace(database: Database, old: Sequence[int], new: Sequence[Judged] = ()) 
 
 
 def _count(
-    change: totals.Change, conversation: Conversation, turns: Sequence[IndexedTurn], number: int | None, sign: int
+    change: totals.TotalsUpdate, conversation: IndexedCall, turns: Sequence[IndexedTurn], number: int | None, sign: int
 ) -> None:
     turns = [turn for turn in turns if number in (None, turn.number)]
     for turn in turns:
@@ -167,9 +167,9 @@ def _count(
         change.add_call(conversation.began, _kinds_of(turns), sign)
 
 
-def _kinds_of(turns: Iterable[IndexedTurn]) -> Counter[Kind]:
+def _kinds_of(turns: Iterable[IndexedTurn]) -> Counter[TurnKind]:
     return Counter(
-        Kind(turn.labels, turn.verdict, turn.is_bad, turn.is_partial) for turn in turns if turn.verdict != NO_TURN
+        TurnKind(turn.labels, turn.verdict, turn.is_bad, turn.is_partial) for turn in turns if turn.verdict != NO_TURN
     )
 
 
@@ -239,11 +239,11 @@ class _Rows:
                 spending[_values_of(labels)].shadows.add(shadow)
         return spending
 
-    def _conversation(self, turns: Sequence[Turn]) -> Conversation:
+    def _conversation(self, turns: Sequence[Turn]) -> IndexedCall:
         entries: list[Stored] = [*self._own, *chain(*self._shadows.values())]
         times = [*map(time_of, entries), *(row.time for row in self._rows)]
         spend, number = Spend.of(self._records), phone_number_in(self._call_id)
-        return Conversation(
+        return IndexedCall(
             id=self._id,
             call_id=self._call_id,
             began=min(times),

@@ -92,7 +92,7 @@ class Figures(Struct, frozen=True):
     partial_calls: int = 0
 
 
-class Step(Struct, frozen=True):
+class TimeStep(Struct, frozen=True):
     """A percentile is None if no turn was judged, and infinite if it falls among the failed and unanswered."""
 
     since: int
@@ -110,7 +110,7 @@ class Step(Struct, frozen=True):
 class Breakdown(Struct, frozen=True):
     whole: Figures
     by: dict[str, dict[str, Figures]]  # under agent, model, language and release, the figures for each name
-    steps: list[Step]
+    steps: list[TimeStep]
 
 
 class Order(StrEnum):

@@ -45,7 +45,7 @@ _SCALES = [10**9 if each.type is float else 1 for each in msgspec.structs.fields
 _LARGEST = 10**13  # for one turn, whatever a provider claims, so that no sum overflows
 
 
-class Kind(NamedTuple):
+class TurnKind(NamedTuple):
     """All that matters of a turn when calls are counted."""
 
     labels: int
@@ -57,7 +57,7 @@ class Kind(NamedTuple):
         return ":".join(map(str, self))
 
     @classmethod
-    def read(cls, text: str) -> "Kind":
+    def read(cls, text: str) -> "TurnKind":
         labels, verdict, is_bad, is_partial = text.split(":")
         return cls(int(labels), verdict, int(is_bad), int(is_partial))
 
@@ -124,7 +124,7 @@ def read(text: str) -> Counters:
     return dict(zip(numbers, numbers, strict=True))
 
 
-def terms_of(kinds: Mapping[Kind, int]) -> Terms:
+def terms_of(kinds: Mapping[TurnKind, int]) -> Terms:
     """What one call adds, given how many turns it had of each kind.
 
     The set of its kinds counts 1. Each pair of kinds, written "a*b", counts the product of their turns: any CallSums
@@ -136,7 +136,7 @@ def terms_of(kinds: Mapping[Kind, int]) -> Terms:
     judged = Counter[str]()
     for kind, turns in kinds.items():
         if kind.verdict in JUDGED:
-            judged[str(Kind(kind.labels, kind.verdict))] += turns
+            judged[str(TurnKind(kind.labels, kind.verdict))] += turns
     for one, other in combinations_with_replacement(sorted(judged), 2):
         terms[f"{one}*{other}"] = judged[one] * judged[other]
     return terms
@@ -150,7 +150,7 @@ def add(into: dict[Key, int], more: Mapping[Key, int], times: int = 1) -> None:
             into.pop(key, None)
 
 
-class Change:
+class TotalsUpdate:
     """What some calls add to the totals, or take from them. What is taken out and put back is never written."""
 
     def __init__(self, scope: int) -> None:
@@ -161,7 +161,7 @@ class Change:
     def add_turn(self, time: int, labels: int, verdict: str, counters: str, sign: int) -> None:
         add(self._turns[time - time % MINUTE, labels, verdict], read(counters), sign)
 
-    def add_call(self, began: int, kinds: Mapping[Kind, int], sign: int) -> None:
+    def add_call(self, began: int, kinds: Mapping[TurnKind, int], sign: int) -> None:
         add(self._calls[(began - began % MINUTE,)], terms_of(kinds), sign)
 
     def write(self, database: Database) -> None:

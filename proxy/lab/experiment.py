@@ -26,7 +26,7 @@ TOO_FEW, NOISE, SLOWER = "too few to tell", "within noise", "slower"
 COST_HEADING = "1,000 requests"
 
 
-class Forecast(NamedTuple):
+class PlanCost(NamedTuple):
     """What a plan would cost, on the targets that have a price."""
 
     prompts_usd: float | None  # with nothing cached
@@ -63,7 +63,7 @@ class Plan(NamedTuple):
     def prompt_tokens(self) -> int:
         return sum(size for _, size in self.prompt_bytes) // BYTES_PER_TOKEN
 
-    def forecast(self, config: Config) -> Forecast:
+    def forecast(self, config: Config) -> PlanCost:
         now, prompts, most, unpriced, sources = timestamp(datetime.now(UTC)), 0.0, 0.0, [], set()
         for target, size in self.prompt_bytes:
             prompt = size // (BYTES_PER_TOKEN * self.requests_each)  # of one request, since a rate may rise with it
@@ -76,8 +76,8 @@ class Plan(NamedTuple):
             else:
                 unpriced.append(target.name)
         if not sources:
-            return Forecast(None, None, unpriced, [])
-        return Forecast(prompts, most if self.reply_cap else None, unpriced, sorted(sources))
+            return PlanCost(None, None, unpriced, [])
+        return PlanCost(prompts, most if self.reply_cap else None, unpriced, sorted(sources))
 
     def __str__(self) -> str:
         tokens = float(f"{self.prompt_tokens:.2g}")

@@ -44,7 +44,7 @@ _WARMED = (SHORT, REPEATED)
 _LEAST_TOKENS_APART = 100
 
 
-class Standing(Struct):
+class TargetResult(Struct):
     target: str
     api: str
     set: dict[str, object]
@@ -139,7 +139,7 @@ class Probe:
         pairs = ((of(ones[run]), of(others[run])) for run in sorted(ones.keys() & others.keys()))
         return [stats.difference(one, other) for one, other in pairs if one is not None and other is not None]
 
-    def _standing(self, target: Target) -> Standing:
+    def _standing(self, target: Target) -> TargetResult:
         name = target.name
 
         def typical(case: str, field: str) -> float | None:
@@ -158,7 +158,7 @@ class Probe:
         }
         apart = sizes[FRESH] - sizes[SHORT]
         slopes = [ms * 1000 / apart for ms in answered(FRESH, SHORT)] if apart >= _LEAST_TOKENS_APART else []
-        return Standing(
+        return TargetResult(
             target=name,
             api=target.api,
             set=target.fields,
@@ -173,7 +173,7 @@ class Probe:
         )
 
 
-def _answer(ranking: list[Standing]) -> list[str]:
+def _answer(ranking: list[TargetResult]) -> list[str]:
     best, sentences = ranking[0], []
     if not (heard := heard_after(best.cases[REPEATED])):
         sentences.append("No target answered most of its requests.")
@@ -189,7 +189,7 @@ def _answer(ranking: list[Standing]) -> list[str]:
     return sentences + failures_of((each.label, list(each.cases.values())) for each in ranking)
 
 
-def _about_the_second(second: Standing) -> str:
+def _about_the_second(second: TargetResult) -> str:
     behind = second.behind_previous_ms
     if not heard_after(second.cases[REPEATED]):
         return "No other target answered most of its requests."
@@ -200,7 +200,7 @@ def _about_the_second(second: Standing) -> str:
     return f"{second.label} comes next, and is {difference_in_words(behind)}."
 
 
-def _ranking(ranking: list[Standing], remark: str) -> Table:
+def _ranking(ranking: list[TargetResult], remark: str) -> Table:
     rows = []
     for place, standing in enumerate(ranking, 1):
         case, behind = standing.cases[REPEATED], standing.behind_previous_ms
@@ -220,7 +220,7 @@ def _three(spread: Spread | None) -> str:
     return f"{cells.p50(spread)} / {number(spread.p95.value)} / {number(spread.max)}" if spread else cells.NONE
 
 
-def _marks(ranking: list[Standing]) -> Table:
+def _marks(ranking: list[TargetResult]) -> Table:
     marks = ("chunk", "content", "answer", "phrase")
     rows = [
         (standing.label, name, *(_three(getattr(case, f"first_{mark}_ms")) for mark in marks))
@@ -238,7 +238,7 @@ def _marks(ranking: list[Standing]) -> Table:
     )
 
 
-def _prompts(ranking: list[Standing]) -> Table:
+def _prompts(ranking: list[TargetResult]) -> Table:
     rows = [
         (
             standing.label,
@@ -254,7 +254,7 @@ def _prompts(ranking: list[Standing]) -> Table:
     return table("Failures, sizes and cost", header, rows, labels=3)
 
 
-def _prompt_times(ranking: list[Standing]) -> Table:
+def _prompt_times(ranking: list[TargetResult]) -> Table:
     def cell(estimate: Estimate | None) -> str:
         return ranged(estimate) + (", within noise" if estimate and estimate.is_within_noise else "")
 
@@ -265,7 +265,7 @@ def _prompt_times(ranking: list[Standing]) -> Table:
     return table("The time that a prompt takes, ms", ("Target", "1,000 more tokens add", "Caching saves"), rows, note)
 
 
-def _warm_up(ranking: list[Standing]) -> Table:
+def _warm_up(ranking: list[TargetResult]) -> Table:
     rows = [
         (standing.label, case, record.outcome, number(record.connect_ms), number(record.first_answer_ms))
         for standing in ranking

@@ -43,7 +43,7 @@ _NAMED = 2  # targets that are not recommended, in the answer
 _MAY_MISS = 0.2  # of the original's tool calls
 
 
-class Pair(Struct):
+class ReplayPair(Struct):
     """One request, as recorded and as replayed."""
 
     id: str
@@ -54,7 +54,7 @@ class Pair(Struct):
     tool_call: ToolMatch | None
 
 
-class Comparison(Struct):
+class TargetComparison(Struct):
     target: str
     set: dict[str, Any]
     replies: Group
@@ -62,7 +62,7 @@ class Comparison(Struct):
     heard_difference_ms: Estimate | None
     cost_ratio: float | None  # to the original's, over the requests that are priced on both sides
     tool_calls: dict[str, int]
-    requests: list[Pair]
+    requests: list[ReplayPair]
     recommended: bool = True  # it did not miss many of the original's tool calls
 
 
@@ -151,13 +151,13 @@ class Replay:
         sent = await sender.send(target._replace(api=recording.api), recording.body, labels, headers=recording.headers)
         return sent._replace(reply=b"")  # a long run would hold every stream
 
-    def _compare(self, target: Target) -> Comparison:
+    def _compare(self, target: Target) -> TargetComparison:
         sent = self._sent[target.name]
         pairs = [_pair(recording, sent[recording.id]) for recording in self._recordings if recording.id in sent]
         matches = [pair.tool_call for pair in pairs]
         kinds = {kind.value: matches.count(kind) for kind in ToolMatch}
         missed, called = _missed_tools(kinds)
-        return Comparison(
+        return TargetComparison(
             target=target.name,
             set=target.fields,
             replies=group(target.label, (pair.replayed for pair in pairs)),
@@ -170,7 +170,7 @@ class Replay:
         )
 
 
-def _cost_ratio(pairs: list[Pair]) -> float | None:
+def _cost_ratio(pairs: list[ReplayPair]) -> float | None:
     then = now = 0.0
     for pair in pairs:
         if pair.original and pair.original.cost_usd is not None and pair.replayed.cost_usd is not None:
@@ -189,7 +189,7 @@ def _cost_in_words(ratio: float | None) -> str:
     return f"{cells.whole_percent(abs(ratio - 1))} {'more' if ratio > 1 else 'less'}"
 
 
-def _answer(ranking: list[Comparison]) -> list[str]:
+def _answer(ranking: list[TargetComparison]) -> list[str]:
     best, sentences = ranking[0], []
     passed_over = [each for each in ranking if not each.recommended]
     for each in passed_over[:_NAMED]:
@@ -218,16 +218,16 @@ def _against_the_original(difference: Estimate, cost_ratio: float | None) -> str
     return f"Against the original, {speed}{cost}."
 
 
-def _pair(recording: Recording, sent: Sent) -> Pair:
+def _pair(recording: Recording, sent: Sent) -> ReplayPair:
     def difference(of: Callable[[Record], float | None]) -> float | None:
         now, then = of(sent.record), of(recording.original) if recording.original else None
         return None if now is None or then is None else stats.difference(now, then)
 
     match = None if recording.tool_calls is None else _match(recording.tool_calls, sent.tool_calls)
-    return Pair(recording.id, recording.original, sent.record, difference(wait_of), difference(heard_of), match)
+    return ReplayPair(recording.id, recording.original, sent.record, difference(wait_of), difference(heard_of), match)
 
 
-def _heard_differences(pairs: list[Pair]) -> list[float]:
+def _heard_differences(pairs: list[ReplayPair]) -> list[float]:
     return [pair.heard_difference_ms for pair in pairs if pair.heard_difference_ms is not None]
 
 
@@ -273,7 +273,7 @@ def _requests(named: list[tuple[str, Group]]) -> Table:
     return table("All requests", header, rows, "Times are medians. Total time is of replies that ended well.", 2)
 
 
-def _differences(ranking: list[Comparison]) -> Table:
+def _differences(ranking: list[TargetComparison]) -> Table:
     rows = []
     for each in ranking:
         heard = difference_in_words(each.heard_difference_ms)
@@ -287,7 +287,7 @@ def _differences(ranking: list[Comparison]) -> Table:
     return table("Against the original", ("Target", "It is heard", "Same tool call", "Cost"), rows, note, labels=2)
 
 
-def _differences_in_full(ranking: list[Comparison]) -> Table:
+def _differences_in_full(ranking: list[TargetComparison]) -> Table:
     rows = []
     for each in ranking:
         known = _heard_differences(each.requests)
@@ -303,7 +303,7 @@ def _differences_in_full(ranking: list[Comparison]) -> Table:
     return table("Differences from the original", header, rows)
 
 
-def _tool_calls(compared: list[Comparison]) -> Table:
+def _tool_calls(compared: list[TargetComparison]) -> Table:
     rows = [
         (each.replies.name, *map(number, each.tool_calls.values()))
         for each in compared
@@ -313,7 +313,7 @@ def _tool_calls(compared: list[Comparison]) -> Table:
     return table("Tool calls", ("Target", *(kind.capitalize() for kind in compared[0].tool_calls)), rows, note)
 
 
-def _request_by_request(comparison: Comparison) -> Table:
+def _request_by_request(comparison: TargetComparison) -> Table:
     def cell(record: Record | None) -> str:
         if record is None:
             return NONE

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from proxy.config.settings import Backup
 from proxy.model.enums import BackupCause
-from proxy.relay.outage import TRY_BACKUP_EVERY, Model, Standing
+from proxy.relay.outage import TRY_BACKUP_EVERY, ModelHealth, Standing
 
 _SAVED_UP = 50  # requests' worth of races
 _WORTH_ANOTHER_TRY = (408, 429, 498)  # the last is Groq's, when it has no capacity
@@ -50,7 +50,7 @@ class Progress(NamedTuple):
         return self.failed and is_final(self.status)
 
 
-class Wait(NamedTuple):
+class KeepWaiting(NamedTuple):
     seconds: float | None = None  # None: until an attempt's progress changes
 
 
@@ -62,7 +62,7 @@ class Choose(NamedTuple):
     attempt: int
 
 
-Decision = Wait | StartBackup | Choose
+Decision = KeepWaiting | StartBackup | Choose
 
 
 class HedgeBudget:
@@ -85,7 +85,7 @@ class HedgeBudget:
 class _Silence:
     """Of one attempt, until its answer."""
 
-    model: Model
+    model: ModelHealth
     began: float
     since: float
     longest: float = 0.0
@@ -207,14 +207,14 @@ class BackupPolicy:
         hang_at = (silence.hangs_at for silence in self._silences if not silence.is_over)
         return max(rested_at, self.standing.backup_free_at, *hang_at)
 
-    def _wait(self, attempts: Sequence[Progress], now: float) -> Wait:
+    def _wait(self, attempts: Sequence[Progress], now: float) -> KeepWaiting:
         waits = [silence.hangs_at - now for silence in self._silences if silence.hangs_at > now and not silence.is_over]
         if len(self._silences) > 1:
             waits.append(self._next_try_at(attempts) - now)
         elif self._race_at is not None and not self.cause:
             waits.append(self._race_at - self._callers_clock())
         soonest = min(waits, default=math.inf)
-        return Wait(soonest if soonest < math.inf else None)
+        return KeepWaiting(soonest if soonest < math.inf else None)
 
 
 def _is_its_own(backup: Progress, primary: Progress) -> bool:

@@ -16,7 +16,7 @@ from proxy.net.reply import Destination
 from proxy.relay.attempt import Attempt
 from proxy.relay.backup import BackupPolicy, HedgeBudget
 from proxy.relay.exchange import Exchange
-from proxy.relay.outage import Model, Standing
+from proxy.relay.outage import ModelHealth, Standing
 from proxy.relay.race import race
 from proxy.relay.upstream import UpstreamRequest, copy_for
 
@@ -132,7 +132,7 @@ def warn_of_hazards(
             )
 
 
-def _log_change(upstream: str, name: str, standing: Standing, model: Model) -> None:
+def _log_change(upstream: str, name: str, standing: Standing, model: ModelHealth) -> None:
     if model is standing.primary:
         message = "the primary is down; the backup starts at once" if model.is_down else "the primary is back"
     else:

@@ -10,7 +10,7 @@ _TRY_PRIMARY_EVERY, TRY_BACKUP_EVERY = 2.0, 1.0
 _IN_DOUBT_AFTER = 3  # requests in a row that it did not answer
 
 
-class Model:
+class ModelHealth:
     def __init__(self, down_after: int) -> None:
         self.patience = LEAST_PATIENCE  # an attempt that has no output for this long has hung
         self._down_after = down_after
@@ -46,19 +46,19 @@ class Model:
 
 
 class Standing:
-    def __init__(self, on_change: Callable[["Standing", Model], None] = lambda standing, model: None) -> None:
-        self.primary = Model(down_after=2)
-        self.backup = Model(down_after=5)
+    def __init__(self, on_change: Callable[["Standing", ModelHealth], None] = lambda standing, model: None) -> None:
+        self.primary = ModelHealth(down_after=2)
+        self.backup = ModelHealth(down_after=5)
         self.waiting: set[Callable[[], None]] = set()  # how to wake each request that has no winner yet
         self._on_change = on_change
         self._primary_tried_at = self._backup_tried_at = float("-inf")
 
-    def answered(self, model: Model, now: float, longest_silence: float) -> None:
+    def answered(self, model: ModelHealth, now: float, longest_silence: float) -> None:
         was_down = model.is_down
         model.answered(now, longest_silence)
         self._announce(model, was_down)
 
-    def let_down(self, model: Model, began: float) -> None:
+    def let_down(self, model: ModelHealth, began: float) -> None:
         was_down = model.is_down
         model.let_down(began)
         self._announce(model, was_down)
@@ -77,7 +77,7 @@ class Standing:
         self._primary_tried_at = now
         return True
 
-    def _announce(self, model: Model, was_down: bool) -> None:
+    def _announce(self, model: ModelHealth, was_down: bool) -> None:
         if model.is_down != was_down:
             self._on_change(self, model)
             for wake in self.waiting:

@@ -12,12 +12,12 @@ from proxy.analysis.answers import (
     Answers,
     Direction,
     FirstChange,
+    Period,
     Place,
-    Standing,
     Trend,
     Waiting,
-    Window,
     Worst,
+    WorstVerdict,
     waiting_in,
 )
 from proxy.analysis.cells import VERDICT_WORDS, duration, model_name, plural, whole_percent
@@ -91,7 +91,7 @@ def _figures(totals: Totals) -> dict[str, object]:
     }
 
 
-def _period(window: Window | None) -> dict[str, object] | None:
+def _period(window: Period | None) -> dict[str, object] | None:
     if window is None:
         return None
     return {"since": time_of(window.since), "until": time_of(window.until), **_figures(window.totals)}
@@ -194,11 +194,11 @@ def say_trend(trend: Trend) -> Said:
     return Said(question, answer, tone, details, _periods(trend.now, trend.before, trend.is_of_halves))
 
 
-def _times(window: Window) -> str:
+def _times(window: Period) -> str:
     return zone.between(window.since, window.until)
 
 
-def _periods(now: Window, before: Window, is_of_halves: bool) -> str:
+def _periods(now: Period, before: Period, is_of_halves: bool) -> str:
     if is_of_halves:
         return f'"Now" is the later half of the calls, from {zone.moment(now.since)}. "Before" is the earlier half.'
     length = now.until - now.since
@@ -216,9 +216,9 @@ def length_in_words(ms: int) -> str:
 
 
 _STANDINGS = {
-    Standing.NOWHERE: ("Nowhere stands out.", "No agent, model or language is clearly behind the others."),
-    Standing.TOO_FEW: ("Too few calls to say.", ""),
-    Standing.ONLY_ONE: ("Nowhere stands out.", "These calls all have the same agent, model and language."),
+    WorstVerdict.NOWHERE: ("Nowhere stands out.", "No agent, model or language is clearly behind the others."),
+    WorstVerdict.TOO_FEW: ("Too few calls to say.", ""),
+    WorstVerdict.ONLY_ONE: ("Nowhere stands out.", "These calls all have the same agent, model and language."),
 }
 
 

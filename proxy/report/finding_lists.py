@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from proxy.analysis.cells import duration, plural, whole_percent
-from proxy.analysis.diagnosis.cause import Kind
+from proxy.analysis.diagnosis.cause import CauseKind
 from proxy.analysis.diagnosis.findings import Explained, Finding
 from proxy.analysis.summary import Summary
 from proxy.model.enums import Verdict
@@ -20,7 +20,7 @@ class FindingList(NamedTuple):
 
 def causes_of(summary: Summary) -> FindingList:
     """Minor causes are left to `--json`, unless they are minor only because their cost is not known."""
-    delays = [finding for finding in summary.findings if finding.kind is Kind.DELAY]
+    delays = [finding for finding in summary.findings if finding.kind is CauseKind.DELAY]
     major = [finding for finding in delays if not finding.minor]
     all_on_time = 0 < summary.turns.count == summary.turns.verdicts[Verdict.MET]
     notes = _what_is_left(summary.silence)
@@ -62,7 +62,7 @@ def reach_of(finding: Finding) -> str:
 
 
 def other_findings(summary: Summary) -> list[FindingList]:
-    titles = {Kind.MEANING: "Problems in prompts and replies", Kind.MEASURING: "What could not be measured"}
+    titles = {CauseKind.MEANING: "Problems in prompts and replies", CauseKind.MEASURING: "What could not be measured"}
     lists = (
         FindingList(kind, title, [each for each in summary.findings if each.kind is kind])
         for kind, title in titles.items()

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from proxy.analysis.answers import ENOUGH_CALLS, PLACES, Answers, Direction, Trend, Window, answers_of, trend_of
-from proxy.analysis.diagnosis.cause import Kind
+from proxy.analysis.answers import ENOUGH_CALLS, PLACES, Answers, Direction, Period, Trend, answers_of, trend_of
+from proxy.analysis.diagnosis.cause import CauseKind
 from proxy.history.results import Breakdown, Figures, Order
 from proxy.model.totals import Totals
 from proxy.report.answers import in_words
@@ -45,7 +45,7 @@ def overview(visit: Visit) -> HttpAnswer:
     findings = [read.for_all_calls(finding) for finding in read.diagnosis.findings]
     groups = {label: {name: each.totals for name, each in breakdown.by[label].items()} for label in PLACES}
     answers = answers_of(whole.totals, _trend(visit, breakdown), groups, findings)
-    causes = [finding for finding in findings if finding.kind is Kind.DELAY and not finding.minor]
+    causes = [finding for finding in findings if finding.kind is CauseKind.DELAY and not finding.minor]
     changes = visit.ask(lambda queries: queries.release_changes(where)) or []
     return visit.show(
         "overview.html",
@@ -72,7 +72,7 @@ def _trend(visit: Visit, breakdown: Breakdown) -> Trend:
         until = this_second if where.until is None else min(this_second, where.until)
         if until <= where.since:
             return Trend(Direction.TOO_FEW)
-        now = Window(where.since, until, breakdown.whole.totals)
+        now = Period(where.since, until, breakdown.whole.totals)
         return trend_of(now, _window(visit, max(0, 2 * where.since - until), where.since))
     if not (halves := halves_of(breakdown.steps)):
         return Trend(Direction.TOO_FEW)
@@ -80,10 +80,10 @@ def _trend(visit: Visit, breakdown: Breakdown) -> Trend:
     return replace(trend_of(now, before), is_of_halves=True)
 
 
-def _window(visit: Visit, since: int, until: int) -> Window:
+def _window(visit: Visit, since: int, until: int) -> Period:
     where = replace(visit.address.where, since=since, until=until)
     figures = visit.ask(lambda queries: queries.figures(where))
-    return Window(since, until, figures.totals if figures else Totals())
+    return Period(since, until, figures.totals if figures else Totals())
 
 
 def _places(by: Mapping[str, Mapping[str, Figures]], answers: Answers) -> list[PlaceRow]:

@@ -8,8 +8,7 @@ from proxy.history.queries import Queries
 from proxy.history.store import now_ms
 from proxy.log import describe, log
 from proxy.web.address import PageAddress
-from proxy.web.answer import HttpAnswer
-from proxy.web.live import Live
+from proxy.web.answer import HttpAnswer, Live
 from proxy.web.page import error_page
 from proxy.web.views import view
 from proxy.web.visit import SharedText, Visit

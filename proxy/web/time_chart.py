@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from proxy.history.results import ReleaseChange, Step
+from proxy.history.results import ReleaseChange, TimeStep
 from proxy.turns.filter import Filter
 from proxy.web import times
 from proxy.web.address import PageAddress
@@ -33,7 +33,7 @@ class Point(NamedTuple):
 
 
 class TimeChart(NamedTuple):
-    steps: Sequence[Step]
+    steps: Sequence[TimeStep]
     axis: Axis  # of dead air
     marks: list[ReleaseMark]
 
@@ -51,7 +51,7 @@ class TimeChart(NamedTuple):
         """None breaks the line."""
         return [self._point(step, getattr(step, figure)) for step in self.steps]
 
-    def _point(self, step: Step, ms: float | None) -> Point | None:
+    def _point(self, step: TimeStep, ms: float | None) -> Point | None:
         if ms is None:
             return None
         y = round(100 - self.axis.percent(min(ms, self.axis.top)), 2)
@@ -73,7 +73,7 @@ def step_edges(where: Filter, span: tuple[int, int] | None) -> list[int]:
     return edges
 
 
-def halves_of(steps: Sequence[Step]) -> list[tuple[int, int]]:
+def halves_of(steps: Sequence[TimeStep]) -> list[tuple[int, int]]:
     """Two periods with about as many turns in each, or none if all the turns are in one step."""
     steps = _from_first_turn_to_last(steps)
     if len(steps) < 2:
@@ -84,7 +84,7 @@ def halves_of(steps: Sequence[Step]) -> list[tuple[int, int]]:
     return [(steps[0].since, middle), (middle, steps[-1].until)]
 
 
-def time_chart(address: PageAddress, steps: Sequence[Step], changes: Sequence[ReleaseChange]) -> TimeChart | None:
+def time_chart(address: PageAddress, steps: Sequence[TimeStep], changes: Sequence[ReleaseChange]) -> TimeChart | None:
     if not (steps := _from_first_turn_to_last(steps)):
         return None
     percentiles = [ms for step in steps for ms in (step.dead_air_p50_ms, step.dead_air_p95_ms)]
@@ -93,7 +93,7 @@ def time_chart(address: PageAddress, steps: Sequence[Step], changes: Sequence[Re
     return TimeChart(steps, axis_for(longest, most_steps=3), marks[-_MAX_MARKS:])
 
 
-def _from_first_turn_to_last(steps: Sequence[Step]) -> Sequence[Step]:
+def _from_first_turn_to_last(steps: Sequence[TimeStep]) -> Sequence[TimeStep]:
     busy = [number for number, step in enumerate(steps) if step.turns]
     return steps[busy[0] : busy[-1] + 1] if busy else []
 

@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 from proxy.history.database import HistoryError, Unavailable
 from proxy.history.queries import Queries
 from proxy.web.address import PageAddress, SampleSize
-from proxy.web.answer import HttpAnswer
-from proxy.web.live import Live
+from proxy.web.answer import HttpAnswer, Live
 from proxy.web.page import HEADERS, render
 
 Result = TypeVar("Result")

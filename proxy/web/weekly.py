@@ -8,7 +8,7 @@ from datetime import date, timedelta
 from typing import NamedTuple
 
 from proxy.analysis import zone
-from proxy.analysis.answers import Answers, Trend, Window
+from proxy.analysis.answers import Answers, Period, Trend
 from proxy.analysis.cells import NO_ANSWER, NONE, duration, whole_percent
 from proxy.analysis.summary import Summary
 from proxy.analysis.table import TurnTable
@@ -85,7 +85,7 @@ def _why_nothing(summary: Summary) -> list[str]:
     return [why_withheld(summary.turns)] if summary.turns.withheld else []
 
 
-def _late_start(before: Window | None, name: str) -> list[str]:
+def _late_start(before: Period | None, name: str) -> list[str]:
     """The number of calls would seem to have grown."""
     if not (before and before.first_turn) or before.first_turn - before.since < (before.until - before.since) / 7:
         return []

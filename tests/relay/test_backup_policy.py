@@ -3,7 +3,7 @@
 import pytest
 
 from proxy.config.settings import Backup
-from proxy.relay.backup import BackupPolicy, Choose, HedgeBudget, Progress, StartBackup, Wait
+from proxy.relay.backup import BackupPolicy, Choose, HedgeBudget, KeepWaiting, Progress, StartBackup
 from proxy.relay.outage import Standing
 
 WAITING, FAILED = Progress(), Progress(status=500, failed=True)
@@ -28,11 +28,11 @@ def policy_for(clock, budget=None, **backup):
 def test_a_slow_primary_is_raced_once_and_the_earlier_answer_wins(clock):
     policy = policy_for(clock, after=0.75)
     clock.now = 0.5
-    assert policy.decide([WAITING]) == Wait(0.25)
+    assert policy.decide([WAITING]) == KeepWaiting(0.25)
     clock.now = 0.75
     assert policy.decide([WAITING]) == StartBackup("slow")
-    assert policy.decide([WAITING, WAITING]) == Wait(1.25), "until the primary counts as hung"
-    assert policy.decide([FAILED, WAITING]) == Wait(2.0)
+    assert policy.decide([WAITING, WAITING]) == KeepWaiting(1.25), "until the primary counts as hung"
+    assert policy.decide([FAILED, WAITING]) == KeepWaiting(2.0)
     assert policy.decide([Progress(200, answered_at=2.0), Progress(200, answered_at=1.9)]) == Choose(1)
     assert policy.decide([FAILED, FAILED]) == Choose(0)
 
@@ -40,7 +40,7 @@ def test_a_slow_primary_is_raced_once_and_the_earlier_answer_wins(clock):
 def test_a_race_that_the_budget_refuses_can_still_fail_over(clock):
     policy = policy_for(clock, after=1, max_share=0)
     clock.now = 1
-    assert (policy.decide([WAITING]), policy.cause) == (Wait(1.0), "slow")
+    assert (policy.decide([WAITING]), policy.cause) == (KeepWaiting(1.0), "slow")
     assert (policy.decide([FAILED]), policy.cause) == (StartBackup("failed"), "failed")
     assert policy.decide([FAILED]) == Choose(0), "the backup could not be made"
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from msgspec.structs import replace
 
-from proxy.analysis.answers import Window, trend_of, worst_of
+from proxy.analysis.answers import Period, trend_of, worst_of
 from proxy.model.enums import Verdict
 from proxy.model.totals import CallSums, Totals
 from proxy.report.answers import say_waiting
@@ -38,7 +38,7 @@ def drawn(draw, calls, late=0.15, together=0.5, length=8):
 
 
 def direction(now, before):
-    return trend_of(Window(1, 2, now), Window(0, 1, before)).direction
+    return trend_of(Period(1, 2, now), Period(0, 1, before)).direction
 
 
 @pytest.mark.parametrize("together", [0.01, 0.5, 0.9])

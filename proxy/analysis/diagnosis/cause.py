@@ -7,8 +7,8 @@ from enum import IntEnum, StrEnum, auto
 from typing import NamedTuple
 
 from proxy.analysis.diagnosis.audited import Audited
-from proxy.analysis.diagnosis.models import Model
-from proxy.analysis.diagnosis.parts import Part
+from proxy.analysis.diagnosis.models import ModelTraffic
+from proxy.analysis.diagnosis.parts import SilencePart
 from proxy.analysis.diagnosis.regression import Vector
 from proxy.analysis.diagnosis.traffic import Traffic
 from proxy.model.record import Record
@@ -17,7 +17,7 @@ from proxy.turns.turn import Labels
 BACKUP_ELSEWHERE = "Under upstreams.{upstream}, add backup: {{upstream: OTHER, model: MODEL}}"
 
 
-class Kind(StrEnum):
+class CauseKind(StrEnum):
     DELAY = auto()
     MEANING = auto()  # the model or the caller may be misled
     MEASURING = auto()  # something that firstword could not see
@@ -35,7 +35,7 @@ class Round(IntEnum):
 
 
 class Claim(NamedTuple):
-    parts: tuple[Part, ...]  # the time is taken from these, in order. The first is what the claim is about
+    parts: tuple[SilencePart, ...]  # the time is taken from these, in order. The first is what the claim is about
     ms: float
     subject: str = ""  # the tool, the service or the error
     alone_ms: float | None = None  # what its cure alone takes out of the silence, if that is not its charge
@@ -44,7 +44,7 @@ class Claim(NamedTuple):
 class Charge(NamedTuple):
     """A claim, as far as it was granted."""
 
-    part: Part
+    part: SilencePart
     ms: float
     subject: str
     alone_ms: float
@@ -54,7 +54,7 @@ class Charge(NamedTuple):
 class Case(NamedTuple):
     charges: Sequence[Charge]
     traffic: Traffic
-    model: Model | None  # the one that it costs the most
+    model: ModelTraffic | None  # the one that it costs the most
 
 
 class Evidence(NamedTuple):
@@ -77,9 +77,9 @@ class Cause:
     code: str
     title: str
     cure: str  # `{model}` is UPSTREAM:MODEL, and other blanks come from the evidence
-    kind: Kind = Kind.DELAY
+    kind: CauseKind = CauseKind.DELAY
     claims: Mapping[Round, Callable[[Traffic], Iterable[Claim]]] = field(default_factory=dict)
-    saves: Callable[[Model], Vector] | None = None  # of each request's time to begin. It is claimed as inferred
+    saves: Callable[[ModelTraffic], Vector] | None = None  # of each request's time to begin. It is claimed as inferred
     evidence: Callable[[Case], Evidence] = lambda case: Evidence()
     unsized: Callable[[Traffic], Unsized | None] = lambda traffic: None
     audited: Callable[[Audited], str] = lambda found: "It caused no delay that could be measured."

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from proxy.analysis.diagnosis.cause import Cause, Charge, Claim, Round
-from proxy.analysis.diagnosis.parts import Part
+from proxy.analysis.diagnosis.parts import SilencePart
 from proxy.analysis.diagnosis.traffic import Traffic
 from proxy.model.enums import Stage
 
@@ -13,7 +13,7 @@ def charges_of(causes: Iterable[Cause], traffic: Traffic) -> dict[Cause, list[Ch
     charges: defaultdict[Cause, list[Charge]] = defaultdict(list)
     for each in Round:
         claims = [(cause, claim) for cause in causes for claim in _claims(cause, each, traffic)]
-        asked: defaultdict[tuple[Part, ...], float] = defaultdict(float)
+        asked: defaultdict[tuple[SilencePart, ...], float] = defaultdict(float)
         for _, claim in claims:
             asked[claim.parts] += claim.ms
         # No saving is larger than the wait that it comes out of.

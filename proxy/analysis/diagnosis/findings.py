@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from proxy.analysis.cells import listed, model_name
 from proxy.analysis.diagnosis.audited import Audit, Audited
-from proxy.analysis.diagnosis.cause import Case, Cause, Charge, Evidence, Kind, Unsized
+from proxy.analysis.diagnosis.cause import Case, Cause, CauseKind, Charge, Evidence, Unsized
 from proxy.analysis.diagnosis.causes import CAUSES
 from proxy.analysis.diagnosis.charges import charges_of
 from proxy.analysis.diagnosis.forecast import Forecast, forecasts
-from proxy.analysis.diagnosis.parts import Part
+from proxy.analysis.diagnosis.parts import SilencePart
 from proxy.analysis.diagnosis.sample import CallSample
 from proxy.analysis.diagnosis.traffic import Traffic
 from proxy.model.enums import Stage, Verdict
@@ -30,7 +30,7 @@ _GIVES_UP = 10_000  # ms. A caller waits no longer, so a longer silence does no 
 
 class Finding(Struct, frozen=True, kw_only=True):
     code: str
-    kind: Kind
+    kind: CauseKind
     title: str
     requests: int
     evidence: str
@@ -80,7 +80,9 @@ class Diagnosis:
         self._reported = {cause: own for cause, own in self._charges.items() if self._is_worth_telling(cause)}
         ranked = sorted(self._delays(), key=lambda each: (each.finding.minor, -each.harm, each.finding.code))
         others = [
-            _audited(CAUSES[code], found) for code, found in audit.found.items() if CAUSES[code].kind is not Kind.DELAY
+            _audited(CAUSES[code], found)
+            for code, found in audit.found.items()
+            if CAUSES[code].kind is not CauseKind.DELAY
         ]
         others.sort(key=lambda finding: (finding.kind, -finding.requests, finding.code))
         self.findings = [each.finding for each in ranked] + others
@@ -131,7 +133,7 @@ class Diagnosis:
         sized = {cause: self._sized(cause, own, self._forecasts[cause]) for cause, own in self._reported.items()}
         yield from sized.values()
         for cause in CAUSES.values():
-            if cause.kind is not Kind.DELAY or cause in self._reported:
+            if cause.kind is not CauseKind.DELAY or cause in self._reported:
                 continue
             if unsized := cause.unsized(self.traffic):
                 yield self._unsized(cause, unsized, sized)
@@ -218,7 +220,7 @@ def _seen_on(targets: Mapping[str, int], noun: str) -> str:
     return "".join(f"Seen on {name}." for name in named)
 
 
-def _left_in_other(parts: Sequence[Part]) -> float:
+def _left_in_other(parts: Sequence[SilencePart]) -> float:
     return sum(part.left for part in parts if part.stage is Stage.OTHER)
 
 

@@ -10,7 +10,7 @@ from math import log
 import numpy as np
 
 from proxy.analysis.diagnosis import terms
-from proxy.analysis.diagnosis.regression import Regression, Times, Vector
+from proxy.analysis.diagnosis.regression import Observations, Regression, Vector
 from proxy.analysis.diagnosis.rows import Row
 from proxy.analysis.diagnosis.terms import Factor, Term
 
@@ -29,14 +29,14 @@ class ModelTime:
         self.rows = rows
         calls = np.unique([row.call_id for row in rows], return_inverse=True)[1]
         times = np.array([row.untold_ms for row in rows])
-        self._times = Times(times, np.array([row.is_cut_short for row in rows]), calls)
+        self._times = Observations(times, np.array([row.is_cut_short for row in rows]), calls)
         makers = (terms.size_terms, terms.reasoning_terms, terms.served_terms, terms.release_terms, terms.load_terms)
         self._fixed = [term for make in makers for term in make(rows)] if len(rows) >= ENOUGH else []
         self.terms: list[Term] = []
         self.fit = self._fit_of([])
         if len(rows) >= ENOUGH:
             self._select()  # causes have the first claim
-            if kinds := [term for term in terms.kind_terms(rows) if self._worth_of(term) > 0]:
+            if kinds := [term for term in terms.kind_terms(rows) if self._score_of(term) > 0]:
                 self._fixed += kinds
                 self._select()
 
@@ -69,9 +69,9 @@ class ModelTime:
         candidates, found = list(self._candidates(without, others)), []
         for rival in _RIVALS:
             theirs = [term for term in candidates if term.factor is rival is not factor]
-            promises = [(self._promise_of(term, without), term) for term in theirs]
-            promise, best = max(promises, key=lambda each: each[0], default=(0, None))
-            if best and promise > _STAYS and self._fit_of([*others, best]).promise_of(own.column) < _STAYS:
+            z_scores = [(self._z_score_of(term, without), term) for term in theirs]
+            z_score, best = max(z_scores, key=lambda each: each[0], default=(0, None))
+            if best and z_score > _STAYS and self._fit_of([*others, best]).z_score_of(own.column) < _STAYS:
                 found.append(rival)
         # Slow spells raise the load by themselves. If it was high in only a few spells, either may be the cause.
         spells = np.count_nonzero(np.diff(own.column > own.column.max() / 2)) / 2
@@ -83,10 +83,10 @@ class ModelTime:
         tried: set[str] = set()
         for _ in range(_MOST_STEPS):
             fresh = (term for term in self._candidates(self.fit, self.terms) if term.name not in tried)
-            worth, best = max(
-                ((self._worth_of(term), term) for term in fresh), key=lambda each: each[0], default=(0, None)
+            score, best = max(
+                ((self._score_of(term), term) for term in fresh), key=lambda each: each[0], default=(0, None)
             )
-            if not best or worth <= 0:
+            if not best or score <= 0:
                 return
             kept, fit = self._pruned([*self.terms, best])
             if best.factor is Factor.PERIOD or not any(term is best for term in kept):
@@ -102,14 +102,14 @@ class ModelTime:
             yield from terms.period_terms(excess, fit.scale)
             yield from terms.daily_terms(self.rows, excess, fit.scale)
 
-    def _promise_of(self, term: Term, fit: Regression) -> float:
-        promise = fit.promise_of(term.column)
-        return max(0, promise) if term.factor in _ONLY_SLOWS else abs(promise)
+    def _z_score_of(self, term: Term, fit: Regression) -> float:
+        z_score = fit.z_score_of(term.column)
+        return max(0, z_score) if term.factor in _ONLY_SLOWS else abs(z_score)
 
-    def _worth_of(self, term: Term) -> float:
+    def _score_of(self, term: Term) -> float:
         """The more that a term was picked out of many, the better it must fit."""
         bars = {Factor.LOAD: 13, Factor.KIND: 20, Factor.PERIOD: 16 if term.hours else 8 + 2 * log(len(self.rows))}
-        return self._promise_of(term, self.fit) ** 2 - bars.get(term.factor, 9)
+        return self._z_score_of(term, self.fit) ** 2 - bars.get(term.factor, 9)
 
     def _pruned(self, chosen: list[Term]) -> tuple[list[Term], Regression]:
         while True:

@@ -30,7 +30,7 @@ class Race(NamedTuple):
     then_ms: Vector
 
 
-class Model:
+class ModelTraffic:
     def __init__(self, name: str, rows: Sequence[Row], unused_tools: Container[tuple[str, str]]) -> None:
         """The rows are in time order, and each has its `ms`."""
         self.name, self.quoted, self.rows = name, shlex.quote(name), rows

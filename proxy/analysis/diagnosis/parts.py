@@ -41,7 +41,7 @@ class Silence:
 
 
 @dataclass(slots=True, eq=False)
-class Part:
+class SilencePart:
     """The time in one stage of one request, or of one of the agent's services, within one silence."""
 
     silence: Silence
@@ -86,13 +86,13 @@ class Part:
         return f"{name} in {labels.language}" if labels.language else name
 
 
-def split(turn: Turn) -> Iterator[tuple[Silence, list[Part]]]:
+def split(turn: Turn) -> Iterator[tuple[Silence, list[SilencePart]]]:
     for number, stretch in enumerate(turn.silences):
         silence = Silence(turn, *stretch, turn.stall_after_ms if number else turn.budget_ms)
         yield silence, _parts_of(silence, stretch)
 
 
-def _parts_of(silence: Silence, stretch: Stretch) -> list[Part]:
+def _parts_of(silence: Silence, stretch: Stretch) -> list[SilencePart]:
     totals: defaultdict[tuple[Stage, Request | None, str, bool, int], float] = defaultdict(float)
     turn, tools, latest = silence.turn, 0, None
     for span in (span for span in turn.spans if stretch[0] <= span.start < stretch[1]):
@@ -102,7 +102,7 @@ def _parts_of(silence: Silence, stretch: Stretch) -> list[Part]:
             totals[latest] += ms
     if turn.last and turn.last.has_failed and not totals:  # at once, and it counts all the same
         totals[latest := (Stage.MODEL, turn.last, "", False, 0)] = 0
-    return [Part(silence, *key[:4], ms, ms, is_last=key == latest) for key, ms in totals.items()]
+    return [SilencePart(silence, *key[:4], ms, ms, is_last=key == latest) for key, ms in totals.items()]
 
 
 def _phases(span: Span, turn: Turn) -> list[tuple[Stage, bool, float]]:

@@ -14,14 +14,14 @@ _ROUNDS = 30
 _NOTICEABLE = 50  # ms
 
 
-class Times(NamedTuple):
+class Observations(NamedTuple):
     ms: Vector
     is_cut_short: NDArray[np.bool_]  # these would have been longer
     calls: NDArray[np.intp]  # a number for each one's call
 
 
 class Regression:
-    def __init__(self, times: Times, columns: Sequence[Vector]) -> None:
+    def __init__(self, times: Observations, columns: Sequence[Vector]) -> None:
         self._times = times
         self._x = x = np.column_stack([np.ones(len(times.ms)), *columns])
         self.completed = times.ms  # with a likely time for each that was cut short
@@ -60,7 +60,7 @@ class Regression:
         scores: Vector = (self._coefficients / errors)[1:]
         return scores
 
-    def promise_of(self, column: Vector) -> float:
+    def z_score_of(self, column: Vector) -> float:
         """About the z-score that another column would get. A few wild times cannot make it large."""
         new = column - self._x @ (self._inverse @ (self._x.T @ column))
         if new @ new < 1e-6 * max(float(column @ column), 1e-9):

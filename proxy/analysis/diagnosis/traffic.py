@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from statistics import median
 
-from proxy.analysis.diagnosis.models import Model
-from proxy.analysis.diagnosis.parts import Part, split
+from proxy.analysis.diagnosis.models import ModelTraffic
+from proxy.analysis.diagnosis.parts import SilencePart, split
 from proxy.analysis.diagnosis.rows import Row, rows_of
 from proxy.analysis.diagnosis.server_times import add_server_times
 from proxy.model.enums import Basis, Stage
@@ -29,40 +29,40 @@ class Traffic:
         self.allowances = ALLOWANCES | dict(allowances)
         self.turns = [turn for call in calls for turn in call.turns if turn.is_timed]
         self.silences = {silence: parts for turn in self.turns for silence, parts in split(turn)}
-        self.parts: defaultdict[Stage, list[Part]] = defaultdict(list)
+        self.parts: defaultdict[Stage, list[SilencePart]] = defaultdict(list)
         for parts in self.silences.values():
             for part in parts:
                 self.parts[part.stage].append(part)
         self.rows = rows_of(calls)
-        self.models = {name: Model(name, rows, set(unused_tools)) for name, rows in self._by_model()}
+        self.models = {name: ModelTraffic(name, rows, set(unused_tools)) for name, rows in self._by_model()}
         self.saved: defaultdict[str, float] = defaultdict(float)  # by request: what inferred causes have of its time
 
-    def late(self, stage: Stage) -> Iterator[Part]:
+    def late(self, stage: Stage) -> Iterator[SilencePart]:
         """The parts of silences that were too long."""
         return (part for part in self.parts[stage] if part.silence.is_too_long)
 
-    def still_late(self, stage: Stage) -> Iterator[Part]:
+    def still_late(self, stage: Stage) -> Iterator[SilencePart]:
         """Those that would be, even after the cures of the causes that have been charged so far."""
         return (part for part in self.parts[stage] if part.silence.unexplained_over_ms)
 
-    def allowance_of(self, part: Part, stage: Stage | None = None) -> float:
+    def allowance_of(self, part: SilencePart, stage: Stage | None = None) -> float:
         """It shrinks with a budget that is tighter than the default."""
         turn = part.turn
         return self.allowances.get(stage or part.stage, 0) * min(1, turn.budget_ms / _BUDGETS[turn.basis])
 
-    def row_of(self, part: Part) -> Row | None:
+    def row_of(self, part: SilencePart) -> Row | None:
         return self.rows.get(part.request.record.id) if part.request else None
 
-    def is_waiting_for_a_model(self, part: Part) -> bool:
+    def is_waiting_for_a_model(self, part: SilencePart) -> bool:
         """For it to begin. Beside a request, the agent's own time for the model is its SDK's."""
         return not part.is_writing and (not part.request.has_failed if part.request else not part.turn.requests)
 
-    def model_ms(self, part: Part) -> float:
+    def model_ms(self, part: SilencePart) -> float:
         """All of the model's time to begin, heard as silence or not, less what inferred causes have of it."""
         row = self.row_of(part)
         return part.ms if row is None or row.ms is None else row.ms - self.saved[row.record.id]
 
-    def usual_ms(self, part: Part) -> float | None:
+    def usual_ms(self, part: SilencePart) -> float | None:
         """The median of that in requests like this one. None if none was answered."""
         labels = part.turn.labels
         return self.usual.get((part.target, labels.agent, labels.language)) or self.usual.get((part.target, None, None))

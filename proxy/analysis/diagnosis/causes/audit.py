@@ -2,7 +2,7 @@
 
 from proxy.analysis.cells import listed
 from proxy.analysis.diagnosis.audited import Audited
-from proxy.analysis.diagnosis.cause import Cause, Kind
+from proxy.analysis.diagnosis.cause import Cause, CauseKind
 from proxy.model.enums import FindingCode
 
 
@@ -21,7 +21,7 @@ CAUSES = [
         FindingCode.ESCAPED_TEXT,
         "Escaped text in prompts",
         "Use json.dumps(..., ensure_ascii=False) in tools, and leave repair on.",
-        Kind.MEANING,
+        CauseKind.MEANING,
         audited=_escapes,
     ),
     Cause(
@@ -29,14 +29,14 @@ CAUSES = [
         "Tool results that arrive late",
         "Return the result in the tool's own reply: models may miss one that comes as a separate message. "
         "To test your model, run firstword probe {model} --tools.",
-        Kind.MEANING,
+        CauseKind.MEANING,
         audited=_kinds,
     ),
     Cause(
         FindingCode.UNANSWERED_TOOL_CALL,
         "Tool calls with no result",
         "When a tool is interrupted, add a result that says so, or drop the call from the history.",
-        Kind.MEANING,
+        CauseKind.MEANING,
         audited=_kinds,
     ),
     Cause(
@@ -44,21 +44,21 @@ CAUSES = [
         "Reasoning or a tool call sent as text, which the agent may say aloud",
         "Turn reasoning off, or have the server parse it: --reasoning-parser and --tool-call-parser on vLLM, "
         "reasoning_format on Groq.",
-        Kind.MEANING,
+        CauseKind.MEANING,
         audited=_kinds,
     ),
     Cause(
         FindingCode.NO_USAGE,
         "No token counts",
         'Send stream_options: {{"include_usage": true}}, so that prompt size and cache hits can be seen.',
-        Kind.MEASURING,
+        CauseKind.MEASURING,
         audited=_kinds,
     ),
     Cause(
         FindingCode.UNKNOWN_FINISH,
         "Replies ended for a reason that firstword does not know",
         "These were not counted as failures. Look the finish reason up in the provider's docs.",
-        Kind.MEASURING,
+        CauseKind.MEASURING,
         audited=_kinds,
     ),
 ]

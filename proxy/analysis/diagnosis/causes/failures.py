@@ -6,7 +6,7 @@ from statistics import median
 
 from proxy.analysis.cells import FAILURE_WORDS, duration, listed, plural
 from proxy.analysis.diagnosis.cause import BACKUP_ELSEWHERE, Case, Cause, Claim, Evidence, Round
-from proxy.analysis.diagnosis.parts import Part
+from proxy.analysis.diagnosis.parts import SilencePart
 from proxy.analysis.diagnosis.traffic import Traffic
 from proxy.model.enums import Outcome, Stage, Verdict
 from proxy.model.record import HELD_UP_MS, OVERLOADED, AttemptRecord, Record
@@ -21,7 +21,7 @@ _USUAL_LAG = 10  # ms
 Failure = Record | AttemptRecord
 
 
-def _failure_in(part: Part) -> Failure | None:
+def _failure_in(part: SilencePart) -> Failure | None:
     if not part.request:
         return None
     record = part.request.record
@@ -62,7 +62,7 @@ def _provider_errors(traffic: Traffic) -> Iterator[Claim]:
             yield from _from_stage(parts, Stage.MODEL, _AGENTS_ERROR)
 
 
-def _from_stage(parts: list[Part], stage: Stage, subject: str) -> Iterator[Claim]:
+def _from_stage(parts: list[SilencePart], stage: Stage, subject: str) -> Iterator[Claim]:
     """The stage that failed, and the silence that nothing filled."""
     if own := tuple(part for part in parts if part.stage in (stage, Stage.OTHER)):
         yield Claim(own, sum(part.ms for part in own), subject)

@@ -9,7 +9,7 @@ from statistics import median
 from proxy.analysis.cells import duration, model_name, plural
 from proxy.analysis.diagnosis.cause import Case, Cause, Claim, Evidence, Round
 from proxy.analysis.diagnosis.models import Race
-from proxy.analysis.diagnosis.parts import Part
+from proxy.analysis.diagnosis.parts import SilencePart
 from proxy.analysis.diagnosis.prompt_cost import SHORT_PROMPT
 from proxy.analysis.diagnosis.traffic import Traffic
 from proxy.model.enums import Stage
@@ -20,16 +20,16 @@ _A_HANG = 1000  # ms after which a request that the agent sent again was given u
 _FASTER = 0.75  # of the usual time
 
 
-def _waiting(traffic: Traffic, parts: Iterable[Part]) -> Iterator[Part]:
+def _waiting(traffic: Traffic, parts: Iterable[SilencePart]) -> Iterator[SilencePart]:
     return filter(traffic.is_waiting_for_a_model, parts)
 
 
-def _allowance(traffic: Traffic, part: Part) -> float:
+def _allowance(traffic: Traffic, part: SilencePart) -> float:
     """A framework's own time for the model ends with its first sentence."""
     return traffic.allowance_of(part) + (0 if part.request else traffic.allowance_of(part, Stage.FIRST_SENTENCE))
 
 
-def _is_usually_slow(traffic: Traffic, part: Part) -> bool:
+def _is_usually_slow(traffic: Traffic, part: SilencePart) -> bool:
     return (traffic.usual_ms(part) or 0) > _allowance(traffic, part)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from proxy.analysis.cells import duration, listed, number
 from proxy.analysis.diagnosis.cause import Case, Cause, Claim, Evidence, Round, Unsized
 from proxy.analysis.diagnosis.causes.provider import rivals_of
-from proxy.analysis.diagnosis.models import Model
+from proxy.analysis.diagnosis.models import ModelTraffic
 from proxy.analysis.diagnosis.prompt_cost import CACHE_SAVES
 from proxy.analysis.diagnosis.regression import Vector
 from proxy.analysis.diagnosis.rows import Fault, Row
@@ -94,7 +94,7 @@ def _other_reasoning(traffic: Traffic) -> Iterator[Claim]:
     return (Claim((part,), part.left) for part in traffic.still_late(Stage.REASONING))
 
 
-def _hidden_reasoning(model: Model) -> Vector:
+def _hidden_reasoning(model: ModelTraffic) -> Vector:
     if (fitted := model.time.effect_of(Factor.REASONING)).any():
         return fitted
     # The counts are too alike to fit, so take the pace of the tokens that were streamed.

@@ -10,7 +10,7 @@ import numpy as np
 from proxy.analysis import zone
 from proxy.analysis.diagnosis import terms
 from proxy.analysis.diagnosis.cause import BACKUP_ELSEWHERE, Case, Cause, Claim, Evidence, Round
-from proxy.analysis.diagnosis.models import Model
+from proxy.analysis.diagnosis.models import ModelTraffic
 from proxy.analysis.diagnosis.regression import Vector, noticeable
 from proxy.analysis.diagnosis.server_times import outside_ms
 from proxy.analysis.diagnosis.terms import Factor
@@ -27,7 +27,7 @@ _RIVALS = {  # each with a command that would show it
 }
 
 
-def rivals_of(factor: Factor, model: Model) -> dict[str, str]:
+def rivals_of(factor: Factor, model: ModelTraffic) -> dict[str, str]:
     if not model.time.effect_of(factor).any():
         return {}
     tests = {
@@ -37,7 +37,7 @@ def rivals_of(factor: Factor, model: Model) -> dict[str, str]:
     return {_RIVALS[rival][0]: _RIVALS[test][1].format(model=model.quoted) for rival, test in tests.items()}
 
 
-def _of_the_served_model(model: Model) -> Vector:
+def _of_the_served_model(model: ModelTraffic) -> Vector:
     return noticeable(model.time.effect_of(Factor.SERVED))
 
 
@@ -54,7 +54,7 @@ def _served(case: Case) -> Evidence:
     return Evidence(words, {"snapshot": quicker}, rivals)
 
 
-def _of_a_release(model: Model) -> Vector:
+def _of_a_release(model: ModelTraffic) -> Vector:
     return noticeable(model.time.effect_of(Factor.RELEASE))
 
 
@@ -73,7 +73,7 @@ def _release(case: Case) -> Evidence:
     return Evidence(words, blanks, rivals_of(Factor.RELEASE, case.model))
 
 
-def _of_load(model: Model) -> Vector:
+def _of_load(model: ModelTraffic) -> Vector:
     return noticeable(model.time.effect_of(Factor.LOAD) + model.prompt.own_queue)
 
 
@@ -90,7 +90,7 @@ def _load(case: Case) -> Evidence:
     return Evidence(words, {"load": high + 1}, rivals_of(Factor.LOAD, case.model))
 
 
-def _of_periods(model: Model) -> Vector:
+def _of_periods(model: ModelTraffic) -> Vector:
     """Small drifts are in the fit, so that they mislead nothing, but they are no finding."""
     effect, predicted = model.time.effect_of(Factor.PERIOD), model.time.fit.predicted
     usual = effect - np.quantile(effect, 0.1, method="higher")
@@ -125,8 +125,8 @@ def _period(case: Case) -> Evidence:
     return Evidence(words, {"after": 50 * math.ceil(usual / 50)}, rivals_of(Factor.PERIOD, case.model))
 
 
-def _of_the_queue(model: Model) -> Vector:
-    return noticeable(np.array([(row.queue_ms - _USUAL_QUEUE) * (not row.is_queued_by_us) for row in model.rows]))
+def _of_the_queue(model: ModelTraffic) -> Vector:
+    return noticeable(np.array([0 if row.is_queued_by_us else row.queue_ms - _USUAL_QUEUE for row in model.rows]))
 
 
 def _queue(case: Case) -> Evidence:
@@ -136,12 +136,12 @@ def _queue(case: Case) -> Evidence:
     )
 
 
-def _outside(model: Model) -> float:
+def _outside(model: ModelTraffic) -> float:
     times = [ms for row in model.rows if (ms := outside_ms(row)) is not None]
     return median(times) if 2 * len(times) >= len(model.rows) else 0
 
 
-def _of_the_network(model: Model) -> Vector:
+def _of_the_network(model: ModelTraffic) -> Vector:
     return noticeable(np.full(len(model.rows), _outside(model) - _NEAR))
 
 

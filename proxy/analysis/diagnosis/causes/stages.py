@@ -7,7 +7,7 @@ from functools import partial
 from proxy.analysis import stats
 from proxy.analysis.cells import duration, listed
 from proxy.analysis.diagnosis.cause import Case, Cause, Claim, Evidence, Round
-from proxy.analysis.diagnosis.parts import Part, Silence
+from proxy.analysis.diagnosis.parts import Silence, SilencePart
 from proxy.analysis.diagnosis.traffic import Traffic
 from proxy.model.enums import FindingCode, Stage
 from proxy.turns.turn import Stretch, Turn
@@ -47,13 +47,15 @@ def _well_over(stage: Stage, traffic: Traffic) -> Iterator[Claim]:
             yield Claim((part,), _worth_cutting(part, traffic.allowances[stage]), part.subject)
 
 
-def _over(stage: Stage, parts_of: Callable[[Traffic, Stage], Iterable[Part]], traffic: Traffic) -> Iterator[Claim]:
+def _over(
+    stage: Stage, parts_of: Callable[[Traffic, Stage], Iterable[SilencePart]], traffic: Traffic
+) -> Iterator[Claim]:
     for part in parts_of(traffic, stage):
         subject = part.name or part.subject if stage is Stage.TOOL else part.subject
         yield Claim((part,), _worth_cutting(part, traffic.allowance_of(part)) - (part.ms - part.left), subject)
 
 
-def _worth_cutting(part: Part, allowance: float) -> float:
+def _worth_cutting(part: SilencePart, allowance: float) -> float:
     """Work on the reply that ran during this stage would have to be waited for, if the stage were shorter."""
     if part.stage not in (Stage.ENDPOINTING, Stage.TRANSCRIPTION):
         return part.ms - allowance
@@ -128,7 +130,7 @@ def _slow_tools(traffic: Traffic) -> Iterator[Claim]:
                 yield Claim(_from_the_tool(parts, name), ms - traffic.allowances[Stage.TOOL], name)
 
 
-def _from_the_tool(parts: list[Part], names: str) -> tuple[Part, ...]:
+def _from_the_tool(parts: list[SilencePart], names: str) -> tuple[SilencePart, ...]:
     own = (at for at, part in enumerate(parts) if part.stage is Stage.TOOL and part.name.split(", ")[0] in names)
     return tuple(parts[next(own, 0) :])
 
@@ -143,7 +145,7 @@ def _silent_tool_calls(traffic: Traffic) -> Iterator[Claim]:
             yield Claim(after, sum(part.left for part in after), after[0].name, _covered(silence, after))
 
 
-def _covered(silence: Silence, after: tuple[Part, ...]) -> float:
+def _covered(silence: Silence, after: tuple[SilencePart, ...]) -> float:
     """Nothing, if the pause after the line would still be too long."""
     ms = sum(part.ms for part in after)
     return ms if ms <= _A_FILLER + _A_PAUSE and not silence.never_ended else 0
