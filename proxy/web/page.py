@@ -7,7 +7,7 @@ import jinja2
 
 from proxy.analysis import cells, zone
 from proxy.analysis.answers import GOOD
-from proxy.analysis.cells import Table
+from proxy.analysis.cells import VERDICT_WORDS, Table
 from proxy.analysis.stats import ENOUGH_FOR_P95
 from proxy.analysis.summary import Summary
 from proxy.analysis.tally import Tally
@@ -30,13 +30,6 @@ from proxy.web.time_chart import told_apart
 from proxy.web.waterfall import chart_of
 
 HEADERS = {"Content-Type": "text/html; charset=utf-8", "Cache-Control": "no-store", "Referrer-Policy": "no-referrer"}
-VERDICT_WORDS = {
-    Verdict.MET: "on time",
-    Verdict.LATE: "late",
-    Verdict.UNANSWERED: "unanswered",
-    Verdict.FAILED: "failed",
-    Verdict.UNKNOWN: "not judged",
-}
 _TONES = {Verdict.LATE: "fair", Verdict.UNANSWERED: "bad", Verdict.FAILED: "bad", Verdict.UNKNOWN: "quiet"}
 _ANSWER_TONES = {Tone.GOOD: "good", Tone.WARNING: "fair", Tone.BAD: "bad", Tone.NEUTRAL: ""}
 _TEMPLATES = jinja2.Environment(
