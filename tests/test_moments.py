@@ -74,3 +74,19 @@ def test_a_charts_steps_cover_its_range_and_are_round_on_the_readers_clock(zone,
             assert {times.shown(edge, "%M:%S") for edge in edges} == {"00:00"}
         if hours > 24 * 15:  # in Santiago, one day of the year has no midnight
             assert {times.shown(edge, "%H") for edge in edges} <= {"00", "01"}
+
+
+@pytest.mark.parametrize(
+    ("text", "same_as"),
+    [
+        ("9:10 am", "09:10"),
+        ("12am", "00:00"),
+        ("yesterday 12:30 PM", "yesterday 12:30"),
+        ("2026-03-14 9pm", "2026-03-14 21:00"),
+        ("28 Dec 2025, 12:00", "2025-12-28 12:00"),
+        ("8 Dec 2025", "2025-12-08"),
+    ],
+)
+def test_a_twelve_hour_clock_and_the_pages_own_dates_are_read(text, same_as):
+    now = datetime(2026, 3, 15, 18, tzinfo=UTC)
+    assert moment(text, now) == moment(same_as, now)

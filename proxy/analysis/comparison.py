@@ -20,6 +20,7 @@ SAME_WITHIN, SAME_SHARE_WITHIN = 0.15, 0.1
 ENOUGH_CALLS_FOR_P95 = 40  # a slow call is slow throughout, so the slowest 5% of fewer may be one call
 # The verdict looks at three intervals, which share the 5%. A tenth is spare, since a bootstrap is not exact.
 _ERROR_OF_P50, _ERROR_OF_P95, _ERROR_OF_ON_TIME = 0.03, 0.01, 0.005
+_NEARLY, _SURELY_ALIKE = 0.75, 0.03  # of an interval's margin, and as a share of turns
 _ERROR_OF_GATE = 0.1  # half of it is at each end, and the gate reads only one
 _ERROR_OF_STAGES = 0.05  # all of them together
 _LEAST_MOVE_MS = 10
@@ -187,8 +188,16 @@ def verdict_of(times: Percentiles, on_time: Change | None = None) -> Answer:
         return Answer.SLOWER if 1 in directions else Answer.FASTER
     middle = times.p50.relative
     close = middle and all(end is not None and abs(end) <= SAME_WITHIN for end in (middle.low, middle.high))
-    alike = on_time is None or abs(on_time.after - on_time.before) <= SAME_SHARE_WITHIN
-    return Answer.SAME if close and alike else Answer.TOO_FEW
+    return Answer.SAME if close and (on_time is None or _is_alike(on_time)) else Answer.TOO_FEW
+
+
+def _is_alike(share: Change) -> bool:
+    """A change that is nearly beyond chance is not yet shown, but neither is it "the same"."""
+    change = share.change
+    if not change or change.low is None or change.high is None:
+        return abs(share.after - share.before) <= SAME_SHARE_WITHIN
+    margin = change.high - change.value if change.value < 0 else change.value - change.low
+    return abs(change.value) <= min(SAME_SHARE_WITHIN, max(_NEARLY * margin, _SURELY_ALIKE))
 
 
 def _change_at(before: Times, after: Times, q: float, error: float, enough: int = bootstrap.ENOUGH_CALLS) -> Change:

@@ -43,7 +43,8 @@ def rises(comparison: Comparison) -> Iterator[str]:
     """Those beyond noise, in the turns that left a caller with no reply or a long silence, or that may have."""
     shares = comparison.shares
     named = {"unanswered turns": shares.unanswered, "failed turns": shares.failed}
-    named |= {"turns that ended on a tool call": shares.unknown, "turns with a long silence": shares.long_silence}
+    named |= {"turns that ended on a tool call": shares.unknown}
+    named |= {"turns with a silence far longer than usual": shares.long_silence}
     for name, share in (named | {"turns that could not be judged": shares.not_judged}).items():
         if share and share.direction > 0:
             yield f"{name} rose from {share.before:.1%} to {share.after:.1%}"

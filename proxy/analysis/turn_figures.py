@@ -106,14 +106,14 @@ def _bad_turns(call: Call) -> list[Turn]:
 
 
 class WorstCalls:
-    """By turns that failed or went unanswered, and then by the longest silence."""
+    """As on the page: those with a failed or unanswered turn first, and then by the longest silence."""
 
     def __init__(self) -> None:
         self._heap: list[tuple[int, float, str, Call]] = []
 
     def add(self, call: Call) -> None:
         if bad := _bad_turns(call):
-            entry = (sum(turn.is_slowest for turn in bad), max(turn.dead_air_ms for turn in bad), call.id, call)
+            entry = (any(turn.is_slowest for turn in bad), max(turn.dead_air_ms for turn in bad), call.id, call)
             (heapq.heappush if len(self._heap) < _WORST else heapq.heappushpop)(self._heap, entry)
 
     @property

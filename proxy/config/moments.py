@@ -8,6 +8,8 @@ from proxy.config import units
 _LAST = 253_402_214_399_000  # near the end of the year 9999, in any zone
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 _CLOCK = re.compile(r"(?:(today|yesterday) ?)?(?:(\d{1,2}):?(\d\d)(?::(\d\d))?)?", re.ASCII)
+_TWELVE_HOURS = re.compile(r"(?<![\d:])(1[0-2]|0?[1-9])(:\d\d)? ?([ap])m$", re.ASCII)
+_WRITTEN = re.compile(r"(\d\d? [a-z]{3} \d{4})(?:,? (.+))?", re.ASCII)  # as the page shows it
 _EXAMPLES = "write one like 2026-03-14T09:30:00Z, 2026-03-14, 09:30, yesterday, or 2h for two hours ago"
 
 
@@ -32,6 +34,11 @@ def is_relative(text: str) -> bool:
 def _read(text: str, now: datetime) -> float:
     if text.isdecimal() and len(text) not in (3, 4, 8):  # those are a time of day and a date
         return float(text)
+    if twelve := _TWELVE_HOURS.search(text):
+        hour = int(twelve[1]) % 12 + (12 if twelve[3] == "p" else 0)
+        text = f"{text[: twelve.start()]}{hour}{twelve[2] or ':00'}"
+    if written := _WRITTEN.fullmatch(text):
+        text = f"{datetime.strptime(written[1], '%d %b %Y'):%Y-%m-%d} {written[2] or '0:00'}"
     if text and (clock := _CLOCK.fullmatch(text)):
         day = now.date() - timedelta(days=_DAYS_AGO.get(clock[1], 0))
         hour, minute, second = (int(part or 0) for part in clock.groups()[1:])

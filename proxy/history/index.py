@@ -145,7 +145,7 @@ def replace(database: Database, old: Sequence[int], new: Sequence[Judged] = ()) 
     tags = [(each.conversation.id, *tag, *times) for each in new for tag, times in each.tags.items()]
     turns = [turn for each in new for turn in each.turns]
     conversations = [each.conversation for each in new]
-    database.run_many(f"INSERT INTO conversations VALUES {marks(Conversation._fields)}", conversations)
+    database.run_many(f"INSERT INTO conversations VALUES {marks(IndexedCall._fields)}", conversations)
     database.run_many(f"INSERT INTO judged_turns VALUES {marks(IndexedTurn._fields)}", turns)
     database.run_many("INSERT INTO tags VALUES (?, ?, ?, ?, ?)", tags)
     database.run_many("INSERT INTO labels VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", labels.values())

@@ -151,7 +151,7 @@ def _shares(comparison: Comparison) -> Table:
         "Failed turns": shares.failed,
         "Turns that ended on a tool call": unknown if unknown and (unknown.before or unknown.after) else None,
         "Turns in which the caller was cut off": shares.cut_off,
-        "Turns with a long silence": shares.long_silence,
+        "Turns with a silence far longer than usual": shares.long_silence,
         "Turns that could not be judged": shares.not_judged
         if comparison.before.not_judged or comparison.after.not_judged
         else None,
@@ -171,7 +171,7 @@ def _shares(comparison: Comparison) -> Table:
             for name, each in named.items()
             if each
         ],
-        "A long silence is dead air of over 2 s, and over twice the median before. Failed requests include those that "
+        "Far longer means over 2 s, and over twice the typical dead air before. Failed requests include those that "
         "a retry made good.",
     )
 

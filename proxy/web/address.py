@@ -80,6 +80,7 @@ class PageAddress:
         )
         self.cause = self._one("cause", CAUSES.__getitem__)
         self.finding = _AUDITED.get(cause.code) if (cause := self._one("finding", CAUSES.__getitem__)) else None
+        self.at = self._one("at", int)
         self.bad_silence = bool(self.value("bad_silence"))
         self.wait_ms, self.voice_ms = self._one("wait", _range), self._one("voice", _range)
         self.dead_air_ms = self._one("dead_air", _range)
@@ -163,15 +164,19 @@ class PageAddress:
     def call(self, call_id: str) -> str:
         return self._to("calls", call_id)
 
+    def conversation(self, call_id: str, began: int) -> str:
+        """One number may have rung more than once."""
+        return f"{self._to('calls', call_id, at=began)}#chosen"
+
     def request(self, request_id: str) -> str:
         return self._to("requests", request_id)
 
-    def _to(self, kind: str, name: str) -> str:
+    def _to(self, kind: str, name: str, **more: object) -> str:
         """It carries the filters along, though they narrow nothing there, so that the reader can return to them."""
         # Browsers and reverse proxies rewrite slashes and lone dots in a path, even when they are escaped.
         if "/" in name or "\\" in name or name in (".", ".."):
-            return self._link(f"ui/{kind}/", _OF_THE_WAY_BACK, {"id": name})
-        return self._link(f"ui/{kind}/{quote(name, safe='')}", _OF_THE_WAY_BACK, {})
+            return self._link(f"ui/{kind}/", _OF_THE_WAY_BACK, {"id": name} | more)
+        return self._link(f"ui/{kind}/{quote(name, safe='')}", _OF_THE_WAY_BACK, more)
 
     def _link(self, path: str, kept: Iterable[str], changes: dict[str, object]) -> str:
         parts = {name: self.values(name) for name in kept} | changes

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from proxy.analysis.cells import duration, number
+from proxy.analysis.cells import VERDICT_WORDS, duration, number
 from proxy.analysis.diagnosis.causes import CAUSES
 from proxy.history.queries import Queries
 from proxy.history.results import Match, Only
@@ -16,7 +16,6 @@ from proxy.turns.grouping import calls_of
 from proxy.web.address import ENDLESS, JUDGED, MAX_PAGE, PageAddress
 from proxy.web.answer import HttpAnswer, redirect
 from proxy.web.filter_bar import filter_bar
-from proxy.web.page import VERDICT_WORDS
 from proxy.web.sample import CallsRead
 from proxy.web.visit import Visit
 

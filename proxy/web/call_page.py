@@ -9,6 +9,7 @@ from proxy.model.shadow import ShadowRecord
 from proxy.report.call_view import call_view, place_of
 from proxy.report.request_view import request_view
 from proxy.turns.grouping import Call, calls_of
+from proxy.turns.request import Request
 from proxy.web.answer import HttpAnswer
 from proxy.web.charts import axis_for
 from proxy.web.visit import Visit
@@ -21,7 +22,9 @@ def call_page(visit: Visit, call_id: str) -> HttpAnswer:
     if not calls:
         return visit.not_found(f"call {call_id}")
     view = call_view(calls, _shadows(visit, call_id))
-    return visit.show("call.html", view=view, scale_of=Scale.of_turns, is_cut=len(entries) == MAX_JUDGED)
+    at = visit.address.at
+    chosen = min(calls, key=lambda call: abs(_began(call) - at)).conversation if at and calls[1:] else None
+    return visit.show("call.html", view=view, chosen=chosen, scale_of=Scale.of_turns, is_cut=len(entries) == MAX_JUDGED)
 
 
 def request_page(visit: Visit, request_id: str) -> HttpAnswer:
@@ -45,6 +48,10 @@ def _conversations(visit: Visit, call_id: str, entries: list[Entry]) -> list[Cal
         if records or turns:
             calls.append(Call(call_id, number, records, turns).without_judging(visit.unsettled))
     return calls
+
+
+def _began(call: Call) -> float:
+    return call.turns[0].start if call.turns else Request(call.records[0]).start
 
 
 def _shadows(visit: Visit, call_id: str) -> list[ShadowRecord]:

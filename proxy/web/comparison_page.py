@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from proxy.analysis.answers import Period, trend_of
 from proxy.analysis.comparison import Answer, Comparison, compare
 from proxy.analysis.side import Side
 from proxy.analysis.table import table_of
 from proxy.history.results import Figures
+from proxy.report.answers import say_trend
 from proxy.report.comparison_text import MIX_CHANGED, answer, sides, which_stage
 from proxy.report.comparison_view import comparison_tables
 from proxy.report.tables import only
@@ -87,6 +89,8 @@ def compare_view(visit: Visit) -> HttpAnswer:
     if len(read) == 2 and not why_not:
         comparison = compare(read[0].side, read[1].side, address.where)
         result = _in_words(comparison) | {"sides": read, "details": comparison_tables(comparison)}
+        before, after = (Period(0, 0, each.figures.totals) for each in read)
+        result["counted"] = say_trend(trend_of(after, before))
     return visit.show("compare.html", bar=bar, split=split, names=names, choices=choices, why_not=why_not, **result)
 
 

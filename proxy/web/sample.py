@@ -13,6 +13,7 @@ from proxy.history.codec import Entry
 from proxy.history.results import Figures
 from proxy.model.totals import Totals
 from proxy.turns.filter import Filter
+from proxy.turns.turn import SLOWEST
 from proxy.web.address import SampleSize
 from proxy.web.visit import Visit
 
@@ -63,7 +64,8 @@ class CallsRead:
         """With the turns that its cure would save among all the calls, and not only in the sample."""
         if self.is_whole:
             return finding
-        scale = self._totals.turns / (int(self.tally.table.is_timed.sum()) or 1)
+        lost = sum(self._totals.verdicts.get(verdict, 0) for verdict in SLOWEST)
+        scale = lost / (sum(int(self.tally.table.has(verdict).sum()) for verdict in SLOWEST) or 1)
         return replace(finding, lost_turns=round(finding.lost_turns * scale))
 
     @property

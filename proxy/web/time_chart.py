@@ -14,7 +14,8 @@ from proxy.web.charts import Axis, axis_for
 
 _STEPS, _FEWEST_STEPS = 30, 10
 _TICKS = 5
-_MAX_MARKS = 5  # the latest
+_MAX_MARKS = 12  # the latest
+_BADGE_WIDTH = 5  # percent
 _NAME_LENGTH = 20
 
 
@@ -23,6 +24,7 @@ class ReleaseMark(NamedTuple):
     release: str
     short_name: str
     is_rollback: bool
+    agents: list[str]
     link: str  # to its comparison
 
 
@@ -36,6 +38,13 @@ class TimeChart(NamedTuple):
     steps: Sequence[TimeStep]
     axis: Axis  # of dead air
     marks: list[ReleaseMark]
+    earlier_marks: int  # for which there is no room
+
+    @property
+    def badges(self) -> list[float]:
+        """Where each mark's number stands: over its line, unless the one before is in the way."""
+        places = accumulate((self.x(mark.time) for mark in self.marks), lambda last, x: max(x, last + _BADGE_WIDTH))
+        return [round(min(x, 100 - _BADGE_WIDTH * (len(self.marks) - number)), 2) for number, x in enumerate(places, 1)]
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
@@ -90,7 +99,7 @@ def time_chart(address: PageAddress, steps: Sequence[TimeStep], changes: Sequenc
     percentiles = [ms for step in steps for ms in (step.dead_air_p50_ms, step.dead_air_p95_ms)]
     longest = max((ms for ms in percentiles if ms is not None and math.isfinite(ms)), default=1000)
     marks = [mark for mark in release_marks(address, changes) if steps[0].since <= mark.time < steps[-1].until]
-    return TimeChart(steps, axis_for(longest, most_steps=3), marks[-_MAX_MARKS:])
+    return TimeChart(steps, axis_for(longest, most_steps=3), marks[-_MAX_MARKS:], max(0, len(marks) - _MAX_MARKS))
 
 
 def _from_first_turn_to_last(steps: Sequence[TimeStep]) -> Sequence[TimeStep]:
@@ -119,6 +128,7 @@ def release_marks(address: PageAddress, changes: Sequence[ReleaseChange]) -> lis
             group[0].release,
             told_apart(group[0].release, names),
             group[0].is_rollback,
+            [change.agent for change in group],
             _comparison_of(address, group, changes),
         )
         for group in together

@@ -23,7 +23,7 @@ from tests.support.history import EPOCH, MINUTE, call, lines, on_disk
 from tests.support.outside import ROOT
 from tests.support.records import record
 
-RULES = {3: "edf85a8a832c2da5"}  # by index version, a digest of the code that judges and counts turns
+RULES = {3: "1f9171a0ef6a3515"}  # by index version, a digest of the code that judges and counts turns
 
 
 def bulky(calls, each=4):

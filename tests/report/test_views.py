@@ -363,6 +363,38 @@ def test_a_crowded_page_reads_a_smaller_sample_and_its_lists_read_the_same(store
     assert counts_in(listed)[0] == int(turns) < 60
 
 
+def test_a_sample_never_promises_to_answer_more_turns_than_were_lost(get, store, monkeypatch):
+    store.add(msgspec.json.encode(record(n, 300 if n % 10 else None, call_id=f"c{n}")) for n in range(200))
+    for size in range(30, 120, 15):
+        monkeypatch.setitem(sample.MAX_REQUESTS, "usual", size)
+        assert " 20 more turns would get an answer" in text_of(get(f"/?n={size}"), "first")
+
+
+def test_each_agents_release_has_a_mark_that_names_it(get, store):
+    for number, agent in enumerate(("sales", "billing", "support")):
+        for stint, release in enumerate(("v1", "v2", "v1")):
+            start = 7200 * stint + 1800 * number * bool(stint)
+            calls = records_of(Shape(calls=5, turns=2), 10 * number + stint, start, agent=agent, release=release)
+            store.add(map(msgspec.json.encode, calls))
+    marks = text_of(get("/"), "releases")
+    assert all(f"{change} for {agent}" in marks for change in ("v2", "v1") for agent in ("sales", "billing", "support"))
+
+
+def test_a_number_that_rang_twice_opens_at_the_call_that_was_chosen(get, store):
+    store.add(msgspec.json.encode(record(second, call_id="+919876500002")) for second in (0, 200_000))
+    links = re.findall(r'<a class="call" .*?href="(.*?)#chosen"', get("/ui/search?q=500002"))
+    pages = [get(urljoin("/ui/", html.unescape(each))) for each in links]
+    chosen = [re.findall(r'id="(conversation-\d)"', page.partition('id="chosen"')[0])[-1] for page in pages]
+    assert chosen == ["conversation-2", "conversation-1"]
+
+
+def test_compare_also_says_what_the_overview_does(deploys):
+    trend = deploys(f"/?from={EPOCH + 10 * MINUTE}&to={EPOCH + 20 * MINUTE}")
+    address = re.search(r'href="([^"]*)">Compare</a>', trend.partition('id="trend"')[2])[1]
+    assert "Worse." in text_of(trend, "trend")
+    assert "Worse." in text_of(deploys(urljoin("/", html.unescape(address))), "counted")
+
+
 def test_one_id_on_all_traffic_still_gives_figures(get, store, monkeypatch):
     monkeypatch.setitem(sample.MAX_REQUESTS, "usual", 5)
     store.add(msgspec.json.encode(record(number, 3000, call_id="all", agent="one")) for number in range(9))
