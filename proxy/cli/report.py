@@ -108,10 +108,16 @@ def report(
         elif full:
             draw_full_report(new_console(), summary, answers)
         else:
-            draw_screen(new_console(), summary, answers)
+            draw_screen(new_console(), summary, answers, _to_type_again(paths))
     if output.html:
         write_page(output.html, report_page(tally, summary) if full else weekly_page(tally.table, summary, answers))
     gates = output.gates._replace(
         turn_p50=max_turn_p50, turn_p95=max_turn_p95, unanswered=max_unanswered, on_time=min_on_time
     )
     enforce(gates, summary.groups)
+
+
+def _to_type_again(paths: tuple[Path, ...]) -> str:
+    """A database's address may hold a password, and standard input is gone."""
+    first = paths[0]
+    return str(first) if len(paths) == 1 and isinstance(first, Path) and first.exists() else "PATH"

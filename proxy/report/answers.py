@@ -270,6 +270,8 @@ def say_first_change(change: FirstChange) -> Said:
 
 def gain_of(finding: Finding) -> str:
     """What its cure is worth."""
+    if finding.gone_in_release:
+        return f"It may be cured already: it is all but gone in the latest calls, on release {finding.gone_in_release}."
     now, after = finding.on_time_now, finding.on_time_after
     if finding.size_unknown:
         return "These records cannot show what fixing it would gain."

@@ -15,6 +15,7 @@ from proxy.report.terminal import draw_tables
 
 _COLOURS = {"good": "green", "fair": "yellow", "bad": "red", "quiet": "default"}
 _WIDTH, _BAR = 100, 16  # characters
+_NO_TIMINGS = "This is only the model's part of the silence: these files hold none of the agent's timings for the turn."
 
 
 def draw_call(console: Console, view: CallView) -> None:
@@ -80,6 +81,8 @@ def draw_request(console: Console, view: RequestView, place: RequestPlace) -> No
     )
     if place.turn:
         _draw_turn(console, place.turn)
+        if not place.turn.turn.timings:
+            _say(console, _NO_TIMINGS, "dim", indent=2)
     _draw_advice(console, view.advice)
     longest = max(view.moments[-1].ms, 1)
     rows = [

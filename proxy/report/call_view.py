@@ -41,6 +41,13 @@ _WITHOUT_TIMINGS = (
     "Without them, the figures leave out hearing the caller, making speech, and whatever the agent said by itself."
 )
 _MAX_DIAGNOSED = 500  # requests
+_NEED_MANY_CALLS = ("slow_model", "slow_tail")  # each is what is left once many requests have ruled out the others
+_SLOW_MODEL = Suggestion(
+    "slow_model",
+    "The model was slow in this call",
+    "One call cannot show whether the prompt, the load or the model itself is to blame.",
+    "For the cause and its cure, run firstword report on all your calls, or open Causes on the page.",
+)
 
 
 class RequestLine(NamedTuple):
@@ -244,8 +251,12 @@ def _advice(calls: Sequence[Call]) -> list[Suggestion]:
     tally = Tally()
     for call in calls:
         tally.add_call(call)
-    findings = summarise(tally).findings
-    return [Suggestion(each.code, each.title, each.evidence, each.cure) for each in findings if not each.minor]
+    advice = (
+        _SLOW_MODEL if each.code in _NEED_MANY_CALLS else Suggestion(each.code, each.title, each.evidence, each.cure)
+        for each in summarise(tally).findings
+        if not each.minor
+    )
+    return list(dict.fromkeys(advice))
 
 
 def _terms(turns: Sequence[TurnView]) -> dict[str, str]:

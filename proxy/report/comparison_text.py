@@ -44,7 +44,10 @@ def _first_sentence(comparison: Comparison) -> str:
     if verdict is Answer.SAME:
         who = "Most callers" if risen else "Callers"
         return f"{who} wait about as long as before: {_figures(headline)}, which may be chance{also}."
-    return f"{_who_waits(headline, is_worse_too=bool(risen))}: {_figures(headline)}{_because(comparison)}{also}."
+    who, figures = _who_waits(headline, is_worse_too=bool(risen)), _figures(headline)
+    if not (headline.dead_air_ms.p50.direction or headline.dead_air_ms.p95.direction):
+        return f"{who}{_because(comparison)}: {figures}, which is no clear change{also}."
+    return f"{who}: {figures}{_because(comparison)}{also}."
 
 
 def _who_waits(headline: Headline, *, is_worse_too: bool) -> str:

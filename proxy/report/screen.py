@@ -50,10 +50,10 @@ class _Piece(NamedTuple):
 _SPACE = _Piece([Text()], _Need.SPACE)
 
 
-def draw_screen(console: Console, summary: Summary, answers: Answers) -> None:
+def draw_screen(console: Console, summary: Summary, answers: Answers, path: str = "PATH") -> None:
     screen = _Screen(summary, answers, min(COLUMNS, console.width))
     top = [*screen.four_answers(), *screen.next_causes()]
-    bottom = [_SPACE, *screen.caveats(), *screen.where_to_go()]
+    bottom = [_SPACE, *screen.caveats(), *screen.where_to_go(path)]
     free = LINES - _height([*top, *bottom])
     hints = _height(piece for piece in (*top, *bottom) if piece.need is _Need.HINT)
     pieces = [*top, *screen.groups(room=max(free, min(free + hints, _LEAST_FOR_GROUPS))), *bottom]
@@ -147,13 +147,13 @@ class _Screen:
             yield self._text(advice, 1, _Need.HINT)
         yield self._text(cost_line(self._summary), most=2)
 
-    def where_to_go(self) -> Iterator[_Piece]:
+    def where_to_go(self, path: str) -> Iterator[_Piece]:
         summary = self._summary
         for listed in other_findings(summary)[:1]:
             titles = "; ".join(finding.title for finding in listed.findings)
             yield self._text(f"{listed.title}: {titles}.", 2, _Need.HINT)
         if summary.worst_calls:
-            command = f"firstword show {shlex.quote(summary.worst_calls[0].call_id)} PATH"
+            command = shlex.join(["firstword", "show", summary.worst_calls[0].call_id, path])
             yield self._text(f"To see the worst call: {command}", 4, _Need.DETAIL)
         yield self._text("Add --full for every cause and table.", most=1, style="dim")
 
@@ -198,6 +198,8 @@ def _most_on_time(turns: TurnFigures) -> float:
 
 
 def _gain_alone(finding: Finding) -> str:
+    if finding.gone_in_release:
+        return " (it may be cured already)"
     now, after = finding.on_time_now, finding.on_time_after
     if now is not None and after is not None and whole_percent(after) != whole_percent(now):
         return f" (about {whole_percent(after)} on time if only this is fixed)"

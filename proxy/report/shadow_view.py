@@ -97,7 +97,7 @@ def _what_to_do(result: ShadowComparison) -> str:
     if result.tools is Tools.UNCLEAR:
         return "A model may disagree with itself as often, which a shadow on the original would show."
     if result.more_calls_needed:
-        return f"It needs about {result.more_calls_needed:,} more calls to judge {_and(_untold(result))}."
+        return f"It needs about {result.more_calls_needed:,} more shadowed calls to judge {_and(_untold(result))}."
     if _has_other_arguments(result):
         return "Read its tools' arguments with `firstword replay` before you move."
     gains = result.verdict is Answer.FASTER or result.reliability is Reliability.BETTER or result.cost is Cost.CHEAPER

@@ -23,7 +23,7 @@ def shadow_sentence(visit: Visit, name: str) -> str:
     result, _ = _result(visit, name)
     if not result.requests:
         return shadow_view.answer(result)
-    more = f"It needs about {result.more_calls_needed:,} more calls." if result.more_calls_needed else ""
+    more = f"It needs about {result.more_calls_needed:,} more shadowed calls." if result.more_calls_needed else ""
     return " ".join(filter(None, (shadow_view.answer(result), more or shadow_view.forecast(result))))
 
 

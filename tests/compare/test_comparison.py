@@ -150,6 +150,18 @@ def test_a_better_median_does_not_speak_for_the_callers_who_are_worse_off():
     )
 
 
+def test_when_only_the_share_on_time_moved_the_dead_air_is_not_offered_as_proof():
+    def side(seed, slow_ms):
+        def timed(each):
+            ms = (500, 500, 500, slow_ms, 3000)[(each.turn + int(each.call_id.rpartition("-")[2])) % 5]
+            return replace(each, first_phrase_ms=ms, duration_ms=ms + 100)
+
+        return side_of(map(timed, records_of(Shape(tools=0), seed)))
+
+    said = answer(compare(side(1, 900), side(1, 1100)))
+    assert said.startswith("Callers wait longer") and "which is no clear change" in said
+
+
 @pytest.mark.parametrize(
     ("shape", "labels", "what"),
     [

@@ -220,6 +220,13 @@ def test_a_shadow_is_told_under_its_request_and_its_cost_is_kept_apart(read):
     assert "Cost of 1 request: $0.0020." in words and "Cost of 1 shadow, on top of that: $0.00050." in words
 
 
+def test_a_request_says_when_its_turn_is_only_the_models_part(tmp_path):
+    records = spoke().reply().records()
+    for entries, says in ((records, True), ([*records, timing(0, [(1450, 3000)])], False)):
+        shown = " ".join(output("show", "fw_0", write(tmp_path / "r.jsonl", entries)).split())
+        assert ("only the model's part of the silence" in shown) == says
+
+
 def test_a_failed_request_says_what_to_check_and_what_the_caller_went_through(read):
     records = hello().error(57.0).caller("Hello?", after=8000).reply().records()
     words = read(replace(records[0], status=401), records[1], of="fw_0")

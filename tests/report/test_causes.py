@@ -4,6 +4,7 @@ import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from proxy.analysis.diagnosis import sample
 from proxy.analysis.summary import summarise, tally_of
@@ -11,7 +12,9 @@ from proxy.model.enums import Stage
 from proxy.model.record import timestamp
 from proxy.model.timing import TimedError, TimedStage, TurnTiming
 from proxy.report.answers import gain_of
+from proxy.report.call_view import call_view
 from proxy.report.finding_lists import causes_of, reach_of
+from proxy.turns.grouping import calls_of
 from tests.support.calls import SYSTEM, Script
 from tests.support.records import planted, record
 
@@ -331,3 +334,59 @@ def test_a_servers_own_times_tell_its_queue_from_the_network(queue, outside, cod
 
 def test_a_near_server_with_no_queue_gets_no_cause():
     assert major(diagnose(told(10.0, 60))) == []
+
+
+@pytest.mark.parametrize(
+    ("is_slow", "gone_in"),
+    [
+        (lambda number: number < 20, "good"),
+        (lambda number: 15 <= number < 30, "good"),  # rolled back
+        (lambda number: number >= 20, None),
+        (lambda number: number % 2 == 0, None),  # both are running
+        (lambda number: number < 38, None),  # too few calls since
+    ],
+)
+def test_a_cause_that_left_with_a_release_is_not_promised_a_gain(is_slow, gone_in):
+    def play(call, draw):
+        slow = is_slow(int(call.call_id[1:]))
+        labels = {"release": "bad" if slow else "good"}
+        call.caller("A slot?").tool(4000 if slow else 50, name="find_slots", **labels).reply(**labels)
+
+    finding = major(diagnose(calls(play, count=40)))[0]
+    assert (finding.code, finding.gone_in_release) == ("slow_tool", gone_in)
+    assert ("may be cured already" in gain_of(finding)) == bool(gone_in)
+
+
+@pytest.mark.parametrize(("model_ms", "after"), [(1500, 1), (2700, 0)])
+def test_a_filler_is_promised_only_the_silences_that_it_can_cover(model_ms, after):
+    def play(call, draw):
+        call.caller("A slot?").tool(100).reply(phrase=model_ms)
+
+    (silent,) = (each for each in diagnose(calls(play), allowances={"model": 5000}).findings if "silent" in each.code)
+    assert (silent.on_time_now, silent.on_time_after) == (0, after)
+    assert ("still leave too long a silence" in silent.evidence) == (not after)
+
+
+@pytest.mark.parametrize(
+    ("field", "cure"),
+    [
+        ("system_bytes", "Shorten the system prompt"),
+        ("tool_result_bytes", "Have the tools return only"),
+        ("tool_schema_bytes", "Shorten the tools' descriptions"),
+        ("history_bytes", "summarise old messages"),
+    ],
+)
+def test_the_cure_for_a_long_prompt_is_for_its_largest_part(field, cure):
+    sizes = {"system_bytes": 900, "history_bytes": 100, "cached_tokens": 0, "prompt_version": "v"} | {field: 20_000}
+    records = [replace(each, **sizes) for each in planted(300, slope=150, tokens=(500, 10_000))]
+    (finding,) = (each for each in diagnose(records).findings if each.code == "long_prompt")
+    assert cure in finding.cure
+
+
+def test_one_call_does_not_choose_a_cure_for_a_slow_model():
+    call = Script("c")
+    for number, ms in enumerate((300, 320, 3000, 310)):
+        call.caller(f"Hello {number}").reply(phrase=ms)
+    (advice,) = call_view(list(calls_of(call.records()))).advice
+    assert ("firstword report" in advice.cure, "backup" in advice.cure) == (True, False)
+    assert "Neither the prompt" not in major(diagnose(call.records()))[0].evidence

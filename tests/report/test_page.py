@@ -393,3 +393,16 @@ async def test_the_report_is_one_file_in_light_and_dark(page, tmp_path):
     assert await page.locator("a, script, form").count() == 0
     await expect(page.locator("#findings")).to_contain_text("A long prompt")
     await assert_harmless_and_narrow(page)
+
+
+async def test_typing_in_the_search_box_leaves_a_long_call_where_it_was(page, stack):
+    script = call("long", 0).reply()
+    for number in range(15):
+        script.caller(f"Question {number}").reply()
+    await page.set_viewport_size(LAPTOP)
+    await arrive(page, await served(stack, lines(script)) + "/ui/calls/long")
+    await page.evaluate("scrollTo(0, 900)")
+    await page.evaluate("document.querySelector('[name=q]').focus({ preventScroll: true })")
+    await page.keyboard.type("98765")
+    await expect(page.locator("[name=q]")).to_have_value("98765")
+    assert await page.evaluate("scrollY") == 900

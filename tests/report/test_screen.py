@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from datetime import timedelta
 
 import pytest
@@ -111,6 +112,12 @@ def test_calls_that_are_only_partly_here_get_no_figure(tmp_path):
     text = in_one_line(report(tmp_path, partial_calls()))
     assert "are only partly here" in text
     assert "were on time" not in text
+
+
+def test_the_command_for_the_worst_call_can_be_run_as_it_is_printed(tmp_path):
+    (tmp_path / "a b").mkdir()
+    typed = re.search(r"worst call: firstword (.*) Add --full", in_one_line(report(tmp_path / "a b", week(0, 20, 3))))
+    assert shlex.split(typed[1])[::2] == ["show", str(tmp_path / "a b/records.jsonl")]
 
 
 def test_the_screen_shows_the_groups_that_were_asked_for_with_the_slowest_first(tmp_path):

@@ -57,6 +57,12 @@ def store():
 
 
 @pytest.fixture
+def empty():
+    with closing(Store(None)) as store:
+        yield store
+
+
+@pytest.fixture
 def get(store):
     return reader_of(store)
 
@@ -363,20 +369,20 @@ def test_a_crowded_page_reads_a_smaller_sample_and_its_lists_read_the_same(store
     assert counts_in(listed)[0] == int(turns) < 60
 
 
-def test_a_sample_never_promises_to_answer_more_turns_than_were_lost(get, store, monkeypatch):
-    store.add(msgspec.json.encode(record(n, 300 if n % 10 else None, call_id=f"c{n}")) for n in range(200))
+def test_a_sample_never_promises_to_answer_more_turns_than_were_lost(empty, monkeypatch):
+    empty.add(msgspec.json.encode(record(n, 300 if n % 10 else None, call_id=f"c{n}")) for n in range(200))
     for size in range(30, 120, 15):
         monkeypatch.setitem(sample.MAX_REQUESTS, "usual", size)
-        assert " 20 more turns would get an answer" in text_of(get(f"/?n={size}"), "first")
+        assert " 20 more turns would get an answer" in text_of(reader_of(empty)("/"), "first")
 
 
-def test_each_agents_release_has_a_mark_that_names_it(get, store):
+def test_each_agents_release_has_a_mark_that_names_it(empty):
     for number, agent in enumerate(("sales", "billing", "support")):
         for stint, release in enumerate(("v1", "v2", "v1")):
             start = 7200 * stint + 1800 * number * bool(stint)
             calls = records_of(Shape(calls=5, turns=2), 10 * number + stint, start, agent=agent, release=release)
-            store.add(map(msgspec.json.encode, calls))
-    marks = text_of(get("/"), "releases")
+            empty.add(map(msgspec.json.encode, calls))
+    marks = text_of(reader_of(empty)("/"), "releases")
     assert all(f"{change} for {agent}" in marks for change in ("v2", "v1") for agent in ("sales", "billing", "support"))
 
 
@@ -489,3 +495,12 @@ async def test_view_refuses_what_it_cannot_use(tmp_path):
     results = await asyncio.gather(firstword("view", empty), firstword("view", empty, "--password-env", "NOT_SET"))
     assert [code for code, *_ in results] == [2, 2]
     assert "no records found" in results[0][2] and "is not set" in results[1][2]
+
+
+def test_a_cause_that_a_release_has_cured_shows_no_gain(empty):
+    for number in range(40):
+        tool, release = (4000, "bad") if number < 20 else (50, "good")
+        empty.add(lines(call(f"c{number}", number).tool(tool).reply(), release=release))
+    for view in ("/", "/ui/causes"):
+        page = reader_of(empty)(view)
+        assert "may be cured already" in page and "shares gain" not in page

@@ -87,7 +87,7 @@ def test_too_few_calls_say_how_many_more_and_those_are_about_enough(candidate):
     for seed in range(12):
         few = compared(Model(), candidate, Calls(8 + 2 * seed), seed)
         if few.more_calls_needed and not few.worse_in:
-            assert f"about {few.more_calls_needed} more calls" in advice(few) and few.more_calls_needed <= 900
+            assert f"about {few.more_calls_needed} more shadowed calls" in advice(few) and few.more_calls_needed <= 900
             more = compared(Model(), candidate, Calls(few.calls + few.more_calls_needed), seed)
             settled.append(more.verdict != "too_few")
     assert len(settled) >= 6 and mean(settled) >= 0.7

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -20,12 +21,14 @@ from proxy.model.enums import Stage, Verdict
 from proxy.model.record import Record
 from proxy.model.timing import DIRECT
 from proxy.turns.filter import UNKNOWN
-from proxy.turns.turn import Labels
+from proxy.turns.turn import Labels, Turn
 
 _MINOR_SHARE, _MINOR_LOST = 0.02, 0.005  # of the silence and of the turns on time, and of the turns
 _LEAST_PER_TURN = 20  # ms, for a cause that is not seen outright, unless it makes turns late
 _A_LATE_TURN, _A_LOST_TURN = 1000, 5000  # ms of silence that are as much harm
 _GIVES_UP = 10_000  # ms. A caller waits no longer, so a longer silence does no more harm
+_GONE = 0.1  # of what a cause used to cost each call
+_WOULD_SHOW_IN = 5  # calls, at its earlier rate. Fewer could be missed by chance
 
 
 class Finding(Struct, frozen=True, kw_only=True):
@@ -48,6 +51,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     cannot_tell_from: tuple[str, ...] = ()
     backup_after_ms: int | None = None
     worst_call_ids: tuple[str, ...] = ()  # those in which it explains the most silence
+    gone_in_release: str | None = None  # the one that is running, if the cause belongs to those before it
 
 
 class Explained(Struct, frozen=True):
@@ -175,6 +179,7 @@ class Diagnosis:
             cannot_tell_from=tuple(evidence.rivals),
             backup_after_ms=evidence.blanks.get("backup_after"),
             worst_call_ids=tuple(call_id for call_id, _ in by_call.most_common(10)),
+            gone_in_release=_gone_in_release(charges, self.traffic.turns),
         )
         endured = sum(min(charge.ms, _GIVES_UP) for charge in charges)
         return _Ranked(endured + _A_LATE_TURN * forecast.made_on_time + _A_LOST_TURN * forecast.lost_turns, finding)
@@ -207,6 +212,21 @@ class Diagnosis:
             minor=harm <= _MINOR_SHARE * self._total and in_late_turns < _MINOR_SHARE * len(self.traffic.turns),
         )
         return _Ranked(harm, finding)
+
+
+def _gone_in_release(charges: Sequence[Charge], turns: Sequence[Turn]) -> str | None:
+    """The latest calls, since any other release of their agents last ran, are set against all the earlier ones."""
+    agents = {charge.part.turn.labels.agent for charge in charges}
+    own = sorted((turn for turn in turns if turn.labels.agent in agents), key=lambda turn: turn.start)
+    running = {turn.labels.agent: turn.labels.release for turn in own}
+    latest = takewhile(lambda turn: turn.labels.release == running[turn.labels.agent], reversed(own))
+    new = {turn.call_id for turn in latest}
+    old, charged = {turn.call_id for turn in own} - new, {charge.part.turn.call_id for charge in charges}
+    if not old or len(charged & old) / len(old) * len(new) < _WOULD_SHOW_IN:
+        return None
+    in_new, in_old = (sum(each.ms for each in charges if each.part.turn.call_id in ids) for ids in (new, old))
+    names = sorted({release or UNKNOWN for release in running.values()})
+    return " and ".join(names) if in_new / len(new) < _GONE * in_old / len(old) else None
 
 
 def _ms_that_matters(cause: Cause, charges: Sequence[Charge]) -> float:

@@ -8,6 +8,7 @@ from statistics import median
 
 from proxy.analysis.cells import duration, model_name, plural
 from proxy.analysis.diagnosis.cause import Case, Cause, Claim, Evidence, Round
+from proxy.analysis.diagnosis.model_time import ENOUGH
 from proxy.analysis.diagnosis.models import Race
 from proxy.analysis.diagnosis.parts import SilencePart
 from proxy.analysis.diagnosis.prompt_cost import SHORT_PROMPT
@@ -62,7 +63,7 @@ def _somewhat_slow_replies(traffic: Traffic) -> Iterator[Claim]:
 def _tail(case: Case) -> Evidence:
     parts = {charge.part.id: charge.part for charge in case.charges}.values()
     hung = sum(part.is_hung for part in parts)
-    words = "Neither the prompt nor the load explains them. " if case.model else ""
+    words = "Neither the prompt nor the load explains them. " if _can_explain(case) else ""
     if hung:
         words = f"The agent gave up on the model {plural(hung, 'time')} before it answered. "
     if not case.model:
@@ -78,6 +79,10 @@ def _tail(case: Case) -> Evidence:
         words += f"So many are slow that the backup should be another model. It would add {_extra(race)}."
         return Evidence(f"{words} {cost}", blanks, cure=cure)
     return Evidence(f"{words}{_what_a_backup_does(race)} {cost}", blanks)
+
+
+def _can_explain(case: Case) -> bool:
+    return case.model is not None and len(case.model.rows) >= ENOUGH
 
 
 def _extra(race: Race) -> str:

@@ -18,9 +18,17 @@ from proxy.analysis.diagnosis.rows import Fault, Row
 from proxy.analysis.diagnosis.terms import Factor
 from proxy.analysis.diagnosis.traffic import Traffic
 from proxy.model.enums import FindingCode, NotKnown, Stage
+from proxy.model.record import Record
 
 _A_READ_TOKEN, _A_WRITTEN_TOKEN = 0.06, 5  # ms. They only rank a cause whose cost the records cannot show
 _AS_TOLD = " The delay is worked out from times that the server reports."
+_TO_SHORTEN = {
+    "the system prompt": "Shorten the system prompt, and let a tool look up reference text. With a capture, try the "
+    "shorter one first: firstword replay CAPTURES --to {model} --system short.txt.",
+    "the list of tools": "Shorten the tools' descriptions, and send each tool only when it may be needed.",
+    "the tools' results": "Have the tools return only what the answer needs, and drop old results from the history.",
+    "the history": "Drop or summarise old messages, and put less retrieved text in each.",
+}
 
 
 def _rows(case: Case) -> list[Row]:
@@ -71,7 +79,17 @@ def _length(case: Case) -> Evidence:
         words += _AS_TOLD
     if 2 * sum(map(_was_not_cached, rows)) > len(rows):
         words += " Most of it repeats and was still not cached, so first check that the server's prompt cache is on."
-    return Evidence(words, rivals=rivals_of(Factor.SIZE, case.model))
+    rivals, sizes = rivals_of(Factor.SIZE, case.model), sum((_sizes(row.record) for row in rows), Counter[str]())
+    if not sizes:
+        return Evidence(words, rivals=rivals)
+    part, size = sizes.most_common(1)[0]
+    words += f" By bytes, its largest part is {part} ({size / sizes.total():.0%})."
+    return Evidence(words, rivals=rivals, cure=_TO_SHORTEN[part])
+
+
+def _sizes(record: Record) -> Counter[str]:
+    sizes = record.system_bytes, record.tool_schema_bytes, record.tool_result_bytes, record.history_bytes
+    return Counter({part: size or 0 for part, size in zip(_TO_SHORTEN, sizes, strict=True)})
 
 
 def _was_not_cached(row: Row) -> bool:
@@ -159,8 +177,7 @@ CAUSES = [
     Cause(
         "long_prompt",
         "A long prompt",
-        "Let a tool look up reference text, and shorten the history. With a capture, try the shorter prompt first: "
-        "firstword replay CAPTURES --to {model} --system short.txt.",
+        "Let a tool look up reference text, and shorten the history.",
         saves=lambda model: model.prompt.of_length,
         evidence=_length,
     ),

@@ -16,7 +16,8 @@ from proxy.turns.turn import Stretch, Turn
 _USUALLY_OVER = {Stage.TOOL: 300, Stage.FIRST_SENTENCE: 200}
 _USUALLY_OVER_OTHERWISE, _ONCE_OVER = 50, 4
 _COVERED_BY_A_FILLER = (Stage.PROXY, Stage.CONNECTING, Stage.MODEL, Stage.REASONING, Stage.FIRST_SENTENCE, Stage.TOOL)
-_A_FILLER, _A_PAUSE = 1000, 2000  # ms that one takes to say, and for which the caller will then wait
+_A_FILLER = 500  # ms. Few take less time to say, so the forecast errs low
+_OF_SPEAKING = (Stage.SYNTHESIS, Stage.PLAYBACK)  # a filler waits for these too
 
 
 def _times(traffic: Traffic, stage: Stage) -> dict[str, list[float]]:
@@ -142,18 +143,23 @@ def _silent_tool_calls(traffic: Traffic) -> Iterator[Claim]:
         called = next(at for at, part in enumerate(parts) if part.stage is Stage.TOOL)
         after = tuple(part for part in parts[called:] if part.stage in _COVERED_BY_A_FILLER)
         if silence.turn.is_slowest or any(part.stage is Stage.MODEL for part in after):
-            yield Claim(after, sum(part.left for part in after), after[0].name, _covered(silence, after))
+            yield Claim(after, sum(part.left for part in after), after[0].name, _covered(silence, parts[called:]))
 
 
-def _covered(silence: Silence, after: tuple[SilencePart, ...]) -> float:
+def _covered(silence: Silence, parts: list[SilencePart]) -> float:
     """Nothing, if the pause after the line would still be too long."""
-    ms = sum(part.ms for part in after)
-    return ms if ms <= _A_FILLER + _A_PAUSE and not silence.never_ended else 0
+    pause = sum(part.ms for part in parts if part.stage not in _OF_SPEAKING) - _A_FILLER
+    if pause > silence.turn.stall_after_ms or silence.never_ended:
+        return 0
+    return sum(part.ms for part in parts if part.stage in _COVERED_BY_A_FILLER)
 
 
 def _silent_tools(case: Case) -> Evidence:
     tools = Counter(charge.subject for charge in case.charges)
-    return Evidence(f"The agent said nothing while it waited for {listed(tools, 'time')}.")
+    words = f"The agent said nothing while it waited for a tool, and then for the model: {listed(tools, 'time')}."
+    if too_long := sum(not charge.alone_ms for charge in case.charges):
+        words += f" In {too_long:,} of these, one short line would still leave too long a silence."
+    return Evidence(words)
 
 
 def _always(stage: Stage, code: str, title: str, cure: str) -> Cause:
