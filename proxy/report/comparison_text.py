@@ -104,7 +104,7 @@ def _why_too_few(headline: Headline) -> str:
 def _went(change: Change) -> str:
     old, new = (number(ms) if math.isinf(ms) else f"{number(ms)} ms" for ms in (change.before, change.after))
     share = change.relative and change.before and math.isfinite(change.before + change.after)
-    return f"went from {old} to {new}" + (f" ({change.relative.value:+.0%})" if share and change.relative else "")
+    return f"went from {old} to {new}" + (f" ({change.relative.value:+z.0%})" if share and change.relative else "")
 
 
 def which_stage(comparison: Comparison) -> str:

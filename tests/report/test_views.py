@@ -290,7 +290,8 @@ def test_cost_is_by_model_and_call_and_is_never_zero_when_unknown(get, store):
         priced = {"cost_usd": usd, "price_source": "genai-prices 9.9", "completion_tokens": 5}
         store.add(lines(call(name, 9).reply(), model="priced", agent="shop", **priced))
     assert text_of(page := get("/ui/models"), "cost") == "Cost at least $2.25 Prices are from genai-prices 9.9."
-    assert text_of(page, "group model main:priced").endswith("18 0 10 $2.25 $1.12")
+    assert text_of(page, "group model main:priced").endswith("18 - 10 $2.25 $1.12")
+    assert "cached" not in text_of(page, "tokens-in"), "no provider said so"
     assert text_of(page, "group agent shop").endswith("$2.25 $1.12")
     assert listed(page) == ["dear", "cheap"]
 
