@@ -91,6 +91,7 @@ async def test_one_clear_message(provider, tmp_path, arguments, code, message):
     assert message in out + err
 
 
+@pytest.mark.slow
 async def test_the_demo_says_it_is_simulated_and_repairs_real_traffic(tmp_path):
     records = tmp_path / "out.jsonl"
     with records.open("w") as out:

@@ -281,6 +281,7 @@ async def test_headlines_give_known_values_over_two_replicas(tmp_path):
             assert await headline(title, "idle") is None
 
 
+@pytest.mark.slow
 async def test_turn_panels_give_known_values_over_two_replicas(tmp_path):
     replicas, now = two_replicas(), int(time.time())
 
@@ -377,6 +378,7 @@ async def test_shadow_panels_give_known_values_over_two_replicas(tmp_path):
         assert await drawn(server, now, "Shadow: failures and tools") == pytest.approx(shares)
 
 
+@pytest.mark.slow
 async def test_the_latency_budget_gives_known_values_and_keeps_the_bases_apart(tmp_path):
     replicas, now = two_replicas(turn_budget=0.9, voice_budget=1.55), int(time.time())
 

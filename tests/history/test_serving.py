@@ -46,6 +46,7 @@ def impatient(monkeypatch, provider):
     monkeypatch.setattr(sqlite, "LOCKED_AFTER", 0.2)
 
 
+@pytest.mark.slow
 async def test_a_call_is_forgotten_while_serving_and_the_rest_survives_kill_9(provider, place, tmp_path):
     settings = {"upstreams": {"main": {"base_url": provider.url}}, "history": setting(place)}
     async with Process.serving(tmp_path, settings | {"capture": {"dir": str(tmp_path / "captures")}}) as proxy:

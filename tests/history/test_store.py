@@ -139,6 +139,7 @@ def test_old_calls_go_whole_but_a_later_call_from_the_same_number_stays(store):
     assert kept == {"new": (1, {"met": 1}), "+15550100": (1, {"met": 1})}
 
 
+@pytest.mark.slow
 def test_the_oldest_calls_make_room_and_a_lower_limit_shrinks_the_file(open_store, place):
     for max_size, added in ((6 * 2**20, bulky(700)), (4 * 2**20, lines(call("last", 600).reply()))):
         store = open_store(max_size=max_size)
@@ -151,6 +152,7 @@ def test_the_oldest_calls_make_room_and_a_lower_limit_shrinks_the_file(open_stor
         store.close()
 
 
+@pytest.mark.slow
 def test_with_one_id_on_every_request_only_the_oldest_make_room(open_store):
     store, added, counts = open_store(max_size=4 * 2**20), list(bulky(1, each=2400)), []
     for end in range(100, len(added) + 1, 100):

@@ -24,7 +24,7 @@ def upstream_of(example):
 def each_of(examples):
     def case(example):
         name = "fallback" if example.is_fallback else re.match(r"llm = ([\w.]+)", example.body)[1]
-        marks = [] if example.framework == "sdk" else [pytest.mark.real]
+        marks = pytest.mark.slow if example.framework == "sdk" else pytest.mark.real
         return pytest.param(example, id=f"{example.framework}-{name}-{upstream_of(example)}", marks=marks)
 
     return pytest.mark.parametrize("example", [case(example) for example in examples])

@@ -25,6 +25,7 @@ IN_A_NAMESPACE = ("unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"'
 SO_ATTACH_FILTER = 26
 
 
+@pytest.mark.slow
 def test_blackholed_connections_are_found(tmp_path):
     if sys.platform != "linux" or subprocess.run(["env", *IN_A_NAMESPACE, "true"], capture_output=True).returncode:
         pytest.skip("needs `unshare -rn` and `ip`")

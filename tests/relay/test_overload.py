@@ -290,6 +290,7 @@ async def test_a_refusal_just_before_a_stop_is_recorded(provider, tmp_path, monk
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells when bytes arrived")
+@pytest.mark.slow
 async def test_a_pause_and_a_thousand_connections_refuse_nothing_and_the_records_own_up(provider, tmp_path):
     raise_descriptor_limit()
     provider.always(*REPLY)

@@ -186,6 +186,7 @@ def test_plain_turns_keep_their_verdicts_and_their_timings(stored):
 
 
 @pytest.mark.parametrize("stored", STORES, indirect=True)
+@pytest.mark.slow
 async def test_view_shows_every_request_and_the_page_keeps_its_addresses(stored):
     async with viewing(stored.place) as url:
         await assert_page_is_whole(url, stored)

@@ -26,6 +26,8 @@ from tests.support.provider import Provider
 from tests.support.rig import CHAT
 from tests.support.streams import chat
 
+pytestmark = pytest.mark.slow
+
 PAGES = {
     "/": "text/html",
     "/ui/live.js": "text/javascript",

@@ -181,6 +181,7 @@ def test_replies_that_are_not_streamed_and_failures_that_are_instant_are_not_fol
     assert major(diagnose(good + whole))[0].code == "not_streamed"
 
 
+@pytest.mark.slow
 def test_a_sample_stands_for_the_whole_and_says_so(monkeypatch):
     records = list(planted(3000, slope=0))
     (whole,) = major(diagnose(records))
