@@ -17,27 +17,32 @@ _QUICK = {
 _LANES = _QUICK | {
     r".*[?&]sample=large": 1,  # takes seconds
     r"/ui/calls(?!.*[?&]cause=)": 2,  # most of a list's work is the database's, which can use another core
-    r"": 1,  # the rest is Python's, so a second thread would only slow both
 }
+_THE_REST = r""
 
 
 class Lanes:
-    def __init__(self) -> None:
-        self._lanes = {pattern: ThreadPoolExecutor(threads) for pattern, threads in _LANES.items()}
+    def __init__(self, *, history_on_server: bool) -> None:
+        # The rest is mostly Python's work, so a second thread helps only while the first waits for a server.
+        lanes = _LANES | {_THE_REST: 2 if history_on_server else 1}
+        self._lanes = {pattern: ThreadPoolExecutor(threads) for pattern, threads in lanes.items()}
         self._views: set[Future[Any]] = set()  # that are waiting, or being drawn
+        self._is_crowded = False
 
     def submit(self, target: str, work: Callable[[], Result]) -> Future[Result]:
         """Cancel it if nobody awaits it any more, and it is never begun."""
-        pattern = next(pattern for pattern in _LANES if re.match(pattern, target))
+        pattern = next(pattern for pattern in self._lanes if re.match(pattern, target))
+        if pattern in _QUICK:
+            return self._lanes[pattern].submit(work)
+        self._is_crowded = bool(self._views)
         future = self._lanes[pattern].submit(work)
-        if pattern not in _QUICK:
-            self._views.add(future)
-            future.add_done_callback(self._views.discard)
+        self._views.add(future)
+        future.add_done_callback(self._views.discard)
         return future
 
     def is_crowded(self) -> bool:
-        """For a view that is being drawn: whether another reader waits too."""
-        return len(self._views) > 1
+        """For a view that is being drawn: whether it is one of a queue. The last counts, having waited longest."""
+        return self._is_crowded
 
     def close(self) -> None:
         for lane in self._lanes.values():

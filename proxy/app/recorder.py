@@ -223,10 +223,12 @@ def serve(link: socket.socket) -> None:
         pages[request.number] = page = lanes.submit(request.target, partial(answer_page, request))
         page.add_done_callback(lambda _: pages.pop(request.number))
 
-    pulse, lanes = Pulse(send), Lanes()
+    pulse = Pulse(send)
     pages: dict[int, Future[None]] = {}  # that are waiting, or being made
     with link, link.makefile("rb") as incoming, suppress(EOFError, OSError, pickle.UnpicklingError):
-        recorder = Recorder(pickle.load(incoming), lanes.is_crowded)
+        first: Configure = pickle.load(incoming)
+        lanes = Lanes(history_on_server=first.config.history.url is not None)
+        recorder = Recorder(first, lanes.is_crowded)
         try:
             while True:
                 match pickle.load(incoming):

@@ -80,7 +80,7 @@ def _queries(store: Store) -> Queries:
 async def viewing(
     store: Store, listen: Address, allowed_hosts: Sequence[str] = (), password: str | None = None
 ) -> AsyncIterator[Address]:
-    lanes = Lanes()
+    lanes = Lanes(history_on_server=store.is_on_server)
     site = Site(partial(_queries, store), lanes.is_crowded)
 
     async def respond(request: web.BaseRequest) -> web.StreamResponse:

@@ -80,6 +80,7 @@ class Store:
     ) -> None:
         """With no `place` it is in memory. Nothing is opened until it is needed."""
         self.database = _postgres(place, access) if isinstance(place, DatabaseUrl) else Sqlite(place, access)
+        self.is_on_server = isinstance(place, DatabaseUrl)
         self.access, self._place = access, place
         self._of_threads: dict[int, Store] = {}
         self._max_size = max_size

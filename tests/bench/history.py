@@ -118,6 +118,7 @@ async def disturb(name, proxy, provider, store, span):
 
 
 async def measure(name, place, size, provider, folder):
+    os.sync()  # or the copy would still be going to disk while it is read
     print(f"{name} takes {size / REQUESTS:.0f} bytes for each request. The load average is {os.getloadavg()[0]:.1f}")
     kept = setting(place) | {"keep": "36500d", "max_size": "8GiB"}
     with closing(Store(place, Access.READ)) as store:
