@@ -117,7 +117,7 @@ def test_with_no_proxy_in_the_path_turns_reach_the_metrics_and_the_page(live, na
     assert faults_of(run) == warnings_of(run) == []
     assert run.counted == run.turn_count
     assert run.call_id in run.pages["/ui/calls"]
-    assert run.pages[f"/ui/calls/{run.call_id}"].count("<h3>Turn ") == run.turn_count
+    assert run.pages[f"/ui/calls/{run.call_id}"].count('<article id="turn-') == run.turn_count
 
 
 @pytest.mark.parametrize("name", DIRECT)
