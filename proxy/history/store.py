@@ -80,12 +80,15 @@ class Store:
     ) -> None:
         """With no `place` it is in memory. Nothing is opened until it is needed."""
         self.database = _postgres(place, access) if isinstance(place, DatabaseUrl) else Sqlite(place, access)
-        self.is_on_server = isinstance(place, DatabaseUrl)
         self.access, self._place = access, place
         self._of_threads: dict[int, Store] = {}
         self._max_size = max_size
         self._dictionary = b""
         self._faults = MeasuringFaults()
+
+    @property
+    def is_on_server(self) -> bool:
+        return isinstance(self._place, DatabaseUrl)
 
     def close(self) -> None:
         for store in (self, *self._of_threads.values()):
