@@ -176,3 +176,9 @@ def test_when_only_the_share_on_time_moved_the_dead_air_is_not_offered_as_proof(
 def test_a_change_in_the_mix_is_named(shape, labels, what):
     result = compare(side_of(records_of(USUAL, 1)), side_of(records_of(shape, 1, **labels)))
     assert {each.what for each in result.mix_changes} == {what}
+
+
+def test_a_fall_that_rounds_to_nothing_has_no_minus_sign():
+    shape = Shape(calls=40, turns=4)
+    before, after = (side_of(records_of(each, 1)) for each in (shape, shape._replace(slower=0.998)))
+    assert "(+0%)" in answer(compare(before, after))
